@@ -1,0 +1,1 @@
+//! The heap and the registration cache behind rdmalloc.

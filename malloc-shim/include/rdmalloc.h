@@ -1,0 +1,239 @@
+/* rdmalloc: a malloc that keeps memory registrations right.
+ *
+ * Calls return 0 or a positive errno value, and rdmalloc_last_error() then names the cause.
+ * Structs that may grow begin with their size. In those that you fill in, a zero field means the
+ * default, SIZE_MAX means no limit, and an unknown non-zero tail is E2BIG. In those that rdmalloc
+ * fills in, set size first: no more than that is written. Every call is thread-safe.
+ *
+ * SPDX-License-Identifier: MIT OR Apache-2.0 */
+#ifndef RDMALLOC_H
+#define RDMALLOC_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct ibv_pd;
+struct iovec;
+
+/* ---- Domains: the places to register with ---- */
+
+typedef struct rdmalloc_domain rdmalloc_domain;
+
+/* The values of ibv_access_flags. 0 is local read; remote write and atomic imply local write. */
+enum {
+    RDMALLOC_LOCAL_WRITE = 1,
+    RDMALLOC_REMOTE_WRITE = 2,
+    RDMALLOC_REMOTE_READ = 4,
+    RDMALLOC_REMOTE_ATOMIC = 8,
+    RDMALLOC_RELAXED_ORDERING = 1 << 20
+};
+
+/* What happens to memory that is freed while registered. The default is RDMALLOC_REUSE's, or revoke. */
+enum {
+    RDMALLOC_REUSE_DEFAULT,
+    RDMALLOC_REUSE_REVOKE, /* it is deregistered before any of it is handed out again */
+    RDMALLOC_REUSE_KEEP    /* it stays registered, on the same pages, for its next owner */
+};
+
+/* rdmalloc_options.flags */
+enum {
+    RDMALLOC_DEFER = 1,      /* only calls that name the domain call its backend */
+    RDMALLOC_BACKGROUND = 2, /* rdmalloc's own thread may call the backend; implied for verbs */
+    RDMALLOC_NOTIFIER = 4,   /* cache the program's private anonymous mappings, through userfaultfd */
+    RDMALLOC_ON_DEMAND = 8   /* verbs only: regions that pin nothing */
+};
+
+/* rdmalloc_options.idle_ns */
+#define RDMALLOC_AT_RELEASE UINT64_C(1)
+#define RDMALLOC_UNTIL_EVICTED UINT64_MAX
+
+typedef struct {
+    size_t size;
+    uint32_t reuse, flags;
+    size_t max_bytes, max_regions; /* hard budgets; the defaults bound only unleased regions */
+    size_t max_region_length;      /* the longest range that the backend takes */
+    uint64_t idle_ns;              /* how long an unused region stays registered */
+} rdmalloc_options;
+
+/* handle: the ibv_mr, or the backend's own (NULL is fine). io_uring: lkey is the buffer index.
+ * addr and length are the region's, and are set before reg is called. */
+typedef struct {
+    uint32_t lkey, reserved;
+    uint64_t rkey;
+    void *handle, *addr;
+    size_t length;
+} rdmalloc_keys;
+
+/* Both return 0 or a positive errno value, run one at a time, and may call malloc and free.
+ * ENOMEM, ENOSPC, EAGAIN, ENOBUFS, EINVAL and EPERM from reg mean "no room": rdmalloc evicts and
+ * retries. Any other value is returned to the caller, and evicts nothing. */
+typedef struct {
+    size_t size;
+    int (*reg)(void *context, void *addr, size_t length, unsigned access, rdmalloc_keys *keys);
+    int (*dereg)(void *context, const rdmalloc_keys *keys);
+} rdmalloc_backend;
+
+/* options may be NULL. The context, PD or ring must outlive the domain. */
+int rdmalloc_domain_open(const rdmalloc_backend *backend, void *context, const rdmalloc_options *options,
+                         rdmalloc_domain **domain);
+int rdmalloc_domain_open_verbs(struct ibv_pd *pd, const rdmalloc_options *options, rdmalloc_domain **domain);
+/* With slots == 0 the domain makes the ring's buffer table, and removes it when it closes.
+ * Otherwise it uses slots first_slot to first_slot + slots - 1 of a table that you made. */
+int rdmalloc_domain_open_io_uring(int ring_fd, unsigned first_slot, unsigned slots, const rdmalloc_options *options,
+                                  rdmalloc_domain **domain);
+
+/* Changes max_bytes, max_regions and idle_ns, and evicts what no longer fits. A zero field goes back
+ * to its default. The other fields cannot change, and are not read. */
+int rdmalloc_domain_set_limits(rdmalloc_domain *domain, const rdmalloc_options *options);
+/* Deregisters every region that is not leased, except those of pools. */
+int rdmalloc_domain_flush(rdmalloc_domain *domain);
+/* Deregisters only what is freed or expired. */
+int rdmalloc_domain_progress(rdmalloc_domain *domain);
+/* 1 if rdmalloc_domain_progress has work to do, else 0. Cheap enough for a polling loop. */
+int rdmalloc_domain_needs_progress(const rdmalloc_domain *domain);
+/* EBUSY while it has a lease or a pool; after a failure it stays open. */
+int rdmalloc_domain_close(rdmalloc_domain *domain);
+
+/* ---- Leases: a region kept alive for a transfer ---- */
+
+/* May be copied to another place or thread, and is released once. */
+typedef struct {
+    rdmalloc_keys keys;
+    uint64_t opaque[3];
+} rdmalloc_lease;
+
+/* The flags of rdmalloc_acquire_with and rdmalloc_acquire_iov. */
+enum {
+    RDMALLOC_ACQUIRE_EXACT = 1, /* a key for only these bytes, which no other lease shares meanwhile */
+    RDMALLOC_ACQUIRE_TRY = 2    /* a hit or EAGAIN: never calls or waits for the backend */
+};
+
+/* Covers the whole range or fails; EMSGSIZE past the domain's max_region_length. */
+int rdmalloc_acquire(rdmalloc_domain *domain, const void *addr, size_t length, unsigned access, rdmalloc_lease *lease);
+int rdmalloc_acquire_with(rdmalloc_domain *domain, const void *addr, size_t length, unsigned access, unsigned flags,
+                          rdmalloc_lease *lease);
+/* Fills leases[0] to leases[count - 1], or leaves none held. */
+int rdmalloc_acquire_iov(rdmalloc_domain *domain, const struct iovec *buffers, size_t count, unsigned access,
+                         unsigned flags, rdmalloc_lease *leases);
+void rdmalloc_release(rdmalloc_lease *lease);
+/* Releases the lease and deregisters its region before it returns: 0 means that the key is dead.
+ * It counts as a call that names the domain. After an error the lease is still held: EBUSY if
+ * another lease or a pool shares the key, which never happens to an exact one. */
+int rdmalloc_release_revoke(rdmalloc_lease *lease);
+/* Deregisters every region that overlaps the range. Call it before you remap or discard heap or
+ * static memory. EBUSY under a lease, in a pool, or until an RDMALLOC_DEFER domain has made progress. */
+int rdmalloc_invalidate(const void *addr, size_t length);
+
+/* ---- Pools: memory that is born registered ---- */
+
+typedef struct rdmalloc_pool rdmalloc_pool;
+
+typedef struct {
+    size_t size;
+    uint32_t access, reserved;
+    size_t initial_bytes; /* registered at once; default 2 MiB */
+    size_t max_bytes;     /* the cap on growth; default none */
+} rdmalloc_pool_options;
+
+int rdmalloc_pool_open(rdmalloc_domain *domain, const rdmalloc_pool_options *options, rdmalloc_pool **pool);
+/* alignment is a power of two, or 0 for malloc's. keys may be NULL. The backend is called only when
+ * the pool grows. Give the block back with free, or with rdmalloc_free. */
+int rdmalloc_pool_alloc(rdmalloc_pool *pool, size_t length, size_t alignment, void **block, rdmalloc_keys *keys);
+/* The keys of any address in one of the pool's blocks, with no backend call; ENOENT for another. */
+int rdmalloc_pool_keys(const rdmalloc_pool *pool, const void *addr, rdmalloc_keys *keys);
+/* EBUSY while it has a block or a lease; after a failure it stays open. */
+int rdmalloc_pool_close(rdmalloc_pool *pool);
+
+/* ---- The heap ---- */
+
+/* 1 if the process's malloc is rdmalloc's. If not, malloc'ed memory is registered for each lease. */
+int rdmalloc_is_live(void);
+/* rdmalloc's own heap, live or not. alignment is a power of two, or 0 for malloc's. */
+void *rdmalloc_alloc(size_t length, size_t alignment);
+void rdmalloc_free(void *block);
+/* Deregisters and gives back all freed memory that it can. Returns the bytes given back. */
+size_t rdmalloc_trim(void);
+
+/* ---- Looking inside ---- */
+
+enum { RDMALLOC_SPAN_FREE, RDMALLOC_SPAN_SMALL, RDMALLOC_SPAN_LARGE, RDMALLOC_SPAN_POOL, RDMALLOC_SPAN_WAITING };
+
+/* block is NULL in a free span. In a span of small blocks it may be one that is not in use. */
+typedef struct {
+    size_t size;
+    void *span;
+    size_t span_length;
+    void *block;
+    size_t block_length;
+    uint32_t regions, foreign_regions; /* those that overlap the span */
+    uint32_t state, reserved;          /* RDMALLOC_SPAN_* */
+} rdmalloc_span_info;
+
+enum {
+    RDMALLOC_REGION_CACHED,   /* serves acquires */
+    RDMALLOC_REGION_UNCACHED, /* ends with its lease */
+    RDMALLOC_REGION_POOL,
+    RDMALLOC_REGION_WAITING,  /* waits for deregistration */
+    RDMALLOC_REGION_STRANDED, /* deregistration failed; its pages are kept */
+    RDMALLOC_REGION_FOREIGN   /* made by other code */
+};
+
+typedef struct {
+    size_t size;
+    rdmalloc_domain *domain; /* NULL for a foreign region */
+    rdmalloc_keys keys;
+    uint32_t access, state; /* RDMALLOC_REGION_* */
+    size_t leases;
+} rdmalloc_region_info;
+
+typedef struct {
+    size_t size;
+    uint64_t hits, misses, evictions;
+    uint64_t registrations, deregistrations, failed_registrations, failed_deregistrations;
+    uint64_t backend_ns; /* time spent in the backend */
+    size_t regions, pinned_bytes;
+    size_t waiting_bytes, stranded_bytes;             /* parts of pinned_bytes */
+    size_t max_bytes, max_regions, max_region_length; /* in force */
+} rdmalloc_domain_stats;
+
+typedef struct {
+    size_t size;
+    size_t mapped_bytes;   /* address space that the heap holds */
+    size_t live_bytes;     /* blocks in use */
+    size_t kept_bytes;     /* freed, and kept for reuse */
+    size_t waiting_bytes;  /* freed, and held back by a lease or a region */
+    size_t metadata_bytes; /* not part of mapped_bytes */
+    size_t pinned_bytes, regions, domains, foreign_regions;
+    uint64_t foreign_reuses; /* blocks freed for reuse under a foreign region */
+    uint64_t foreign_frees;  /* pointers given to free that were not ours */
+} rdmalloc_stats;
+
+/* Any interior pointer; ENOENT if it is not ours. */
+int rdmalloc_query(const void *addr, rdmalloc_span_info *info);
+/* visit runs with no lock held, and may call anything. A non-zero result ends the walk and is
+ * returned. What changes meanwhile may be missed. A NULL domain walks all regions, foreign ones too. */
+int rdmalloc_walk_spans(int (*visit)(void *context, const rdmalloc_span_info *span), void *context);
+int rdmalloc_walk_regions(rdmalloc_domain *domain, int (*visit)(void *context, const rdmalloc_region_info *region),
+                          void *context);
+/* A NULL domain sums all domains, closed ones too, and gives the process's budget. */
+int rdmalloc_domain_get_stats(const rdmalloc_domain *domain, rdmalloc_domain_stats *stats);
+int rdmalloc_get_stats(rdmalloc_stats *stats);
+
+/* The settings, by their variables' names and in their spelling: ("RDMALLOC_KEEP_BYTES", "64 MiB").
+ * ENOENT for an unknown name, EINVAL for a bad value, EPERM for one that is fixed at start-up,
+ * ERANGE if value has too little room. */
+int rdmalloc_set(const char *name, const char *value);
+int rdmalloc_get(const char *name, char *value, size_t room);
+
+const char *rdmalloc_last_error(void); /* this thread's */
+const char *rdmalloc_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

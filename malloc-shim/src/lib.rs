@@ -1,0 +1,1 @@
+//! librdmalloc.so and librdmalloc.a.

@@ -1,0 +1,1 @@
+//! A global allocator that keeps RDMA and io_uring registrations right.

@@ -1,0 +1,1 @@
+//! The tests that span rdmalloc's crates.
