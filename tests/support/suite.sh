@@ -64,6 +64,26 @@ check() {
   if ((status != 0 && status != CANNOT_RUN)) || [[ -n ${VERBOSE:-} ]]; then tail -n 60 "$log" | sed 's/^/     | /'; fi
 }
 
+# check_cases LABEL COMMAND...: runs a program made of cases.h's cases, and counts each as a check.
+check_cases() {
+  local label=$1 log=$WORK/cases.$BASHPID.log start=$SECONDS status=0
+  shift
+  (CASES_LABEL=$label "$@") </dev/null >"$log" 2>&1 || status=$?
+  awk -F '\t' -v OFS='\t' -v suite="$SUITE" -v results="$RESULTS" -v label="$label" -v seconds=$((SECONDS - start)) '
+    NF != 3 { print "     | " $0; next }
+    { print $1, suite "/" $2, $3 >>results }
+    $1 == "pass" { passed++; if (!ENVIRON["VERBOSE"]) next }
+    { printf "%s %s%s\n", $1 == "fail" ? "FAIL" : $1, $2, $3 == "" ? "" : ": " $3 }
+    END { if (passed) printf "pass %s: %d cases in %d s\n", label, passed, seconds }' "$log"
+  case $status in
+    0) ;;
+    "$CANNOT_RUN") skip "$label" "$(tail -n 1 "$log")" ;;
+    *) record fail "$label" "status $status" ;;
+  esac
+}
+# shellcheck disable=SC2034 # For the suite.
+CASES=("$ROOT"/tests/support/{cases,process}.c)
+
 # The next four are for use inside a check.
 fail() { echo "$*" >&2 && exit 1; }
 cannot_run() { echo "$*" >&2 && exit "$CANNOT_RUN"; }
