@@ -1,0 +1,5 @@
+//! One module for each command.
+
+pub mod manual;
+pub mod report;
+pub mod run;

@@ -1,0 +1,201 @@
+//! All that a report says, in the shape of its JSON.
+
+use super::advice::{Advice, advise};
+use super::figures::{FIGURES, Figure, Spread, Unit};
+use super::folder::Skipped;
+use super::process::Process;
+use super::runs::Run;
+use super::timeline::{self, Series};
+use crate::terminal::units::{a_few, count, seconds, several};
+use serde::Serialize;
+use std::collections::{BTreeMap, BTreeSet};
+
+const STANDOUTS_SHOWN: usize = 10;
+
+#[derive(Serialize)]
+pub struct Summary<'a> {
+    pub job: &'a str,
+    pub commands: BTreeSet<&'a str>,
+    pub hosts: usize,
+    pub seconds: f64,
+    pub figures: BTreeMap<&'static str, Option<Overall>>,
+    /// The farthest from the median first.
+    pub standouts: Vec<Standout<'a>>,
+    pub advice: Vec<Advice>,
+    pub ranks: Vec<Rank<'a>>,
+    pub over_time: Vec<Series>,
+    #[serde(skip)]
+    pub over_ranks: Series,
+    pub helper_processes: usize,
+    pub other_jobs: Vec<String>,
+    pub skipped: Vec<Skipped>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Overall {
+    #[serde(flatten)]
+    spread: Spread,
+    total: Option<f64>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Identity<'a> {
+    rank: Option<u32>,
+    host: &'a str,
+    pid: u32,
+    command: &'a str,
+}
+
+#[derive(Serialize)]
+pub struct Rank<'a> {
+    #[serde(flatten)]
+    identity: Identity<'a>,
+    finished: bool,
+    #[serde(flatten)]
+    figures: BTreeMap<&'static str, Option<f64>>,
+}
+
+#[derive(Serialize)]
+pub struct Standout<'a> {
+    #[serde(flatten)]
+    identity: Identity<'a>,
+    reasons: Vec<String>,
+    #[serde(skip)]
+    score: f64,
+}
+
+/// A table, for the terminal or the page.
+pub struct Grid {
+    pub name_columns: usize,
+    pub headings: Vec<&'static str>,
+    pub rows: Vec<Vec<String>>,
+}
+
+impl<'a> Identity<'a> {
+    fn of(process: &'a Process) -> Self {
+        Self { rank: process.rank, host: &process.host, pid: process.pid, command: &process.command }
+    }
+
+    fn cells(&self) -> [String; 2] {
+        [
+            self.rank.map_or_else(|| format!("{} ({})", self.command, self.pid), |rank| rank.to_string()),
+            self.host.into(),
+        ]
+    }
+}
+
+impl<'a> Summary<'a> {
+    pub fn new(run: &'a Run, other_jobs: Vec<String>, skipped: Vec<Skipped>) -> Self {
+        let ranks = &run.ranks[..];
+        let figures = FIGURES.iter().map(|figure| (figure.key, overall(figure, ranks))).collect();
+        let rank = |process| Rank {
+            identity: Identity::of(process),
+            finished: process.finished,
+            figures: FIGURES.iter().map(|figure| (figure.key, (figure.of)(process))).collect(),
+        };
+        Self {
+            job: &run.name,
+            commands: ranks.iter().map(|rank| rank.command.as_str()).collect(),
+            hosts: ranks.iter().map(|rank| &rank.host).collect::<BTreeSet<_>>().len(),
+            seconds: ranks.iter().map(Process::seconds).fold(0.0, f64::max),
+            standouts: standouts(ranks, &figures),
+            figures,
+            advice: advise(ranks),
+            ranks: ranks.iter().map(rank).collect(),
+            over_time: timeline::over_time(ranks),
+            over_ranks: timeline::over_ranks(ranks),
+            helper_processes: run.helpers,
+            other_jobs,
+            skipped,
+        }
+    }
+
+    /// "rank", or "process" where no launcher gave ranks.
+    pub fn noun(&self) -> &'static str {
+        if self.ranks[0].identity.rank.is_some() { "rank" } else { "process" }
+    }
+
+    pub fn headline(&self) -> String {
+        let (ranks, hosts) = (several(self.ranks.len(), self.noun()), several(self.hosts, "host"));
+        format!("{ranks} of {} on {hosts}, for {}", a_few(self.commands.len(), &self.commands), seconds(self.seconds))
+    }
+
+    /// What the report leaves out.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        if self.helper_processes > 0 {
+            let helpers = several(self.helper_processes, "process");
+            notes.push(format!("Left out: {helpers} with no rank, or smaller than another of the same rank."));
+        }
+        if !self.other_jobs.is_empty() {
+            notes.push(format!(
+                "Other jobs in the folder, for --job: {}.",
+                a_few(self.other_jobs.len(), self.other_jobs.iter().rev())
+            ));
+        }
+        notes
+    }
+
+    pub fn overview(&self) -> Grid {
+        let row = |figure: &Figure| {
+            let cells = self.figures[figure.key].map_or([None; 4], |Overall { spread, total }| {
+                [Some(spread.min), Some(spread.median), Some(spread.max), total]
+            });
+            [figure.label.into()].into_iter().chain(cells.map(|value| figure.show(value))).collect()
+        };
+        let headings = vec!["", "lowest", "median", "highest", "all together"];
+        Grid { name_columns: 1, headings, rows: FIGURES.iter().map(row).collect() }
+    }
+
+    pub fn standouts_title(&self) -> String {
+        match self.standouts.len() {
+            ..=STANDOUTS_SHOWN => "Standing out".into(),
+            all => format!("Standing out: the farthest {STANDOUTS_SHOWN} of {}", count(all as f64)),
+        }
+    }
+
+    pub fn standouts_grid(&self) -> Grid {
+        let lines = self.standouts.iter().take(STANDOUTS_SHOWN).flat_map(|standout| {
+            let names = [standout.identity.cells()].into_iter().chain(std::iter::repeat_with(Default::default));
+            names.zip(&standout.reasons).map(|([rank, host], reason)| vec![rank, host, reason.clone()])
+        });
+        Grid { name_columns: 3, headings: vec![self.noun(), "host", "why"], rows: lines.collect() }
+    }
+
+    pub fn ranks_grid(&self) -> Grid {
+        let row = |rank: &Rank| {
+            let figures = FIGURES.iter().map(|figure| figure.show(rank.figures[figure.key]));
+            rank.identity.cells().into_iter().chain(figures).collect()
+        };
+        let headings = [self.noun(), "host"].into_iter().chain(FIGURES.iter().map(|figure| figure.label)).collect();
+        Grid { name_columns: 2, headings, rows: self.ranks.iter().map(row).collect() }
+    }
+}
+
+fn overall(figure: &Figure, ranks: &[Process]) -> Option<Overall> {
+    let values = || ranks.iter().filter_map(figure.of);
+    let total = if figure.unit == Unit::Fraction {
+        let sum = |counter: fn(&Process) -> u64| ranks.iter().map(|rank| counter(rank) as f64).sum();
+        super::figures::hit_rate(sum(|rank| rank.latest.hits), sum(|rank| rank.latest.misses))
+    } else {
+        Some(values().sum())
+    };
+    Some(Overall { spread: Spread::of(values())?, total })
+}
+
+fn standouts<'a>(ranks: &'a [Process], figures: &BTreeMap<&str, Option<Overall>>) -> Vec<Standout<'a>> {
+    let mut found = BTreeMap::new();
+    for figure in &FIGURES {
+        let Some(Overall { spread: Spread { median, .. }, .. }) = figures[figure.key] else { continue };
+        for (index, score) in figure.outliers(ranks, median) {
+            let identity = Identity::of(&ranks[index]);
+            let standout = found.entry(index).or_insert(Standout { identity, reasons: Vec::new(), score });
+            let (own, usual) = (figure.show((figure.of)(&ranks[index])), figure.unit.show(median));
+            standout.reasons.push(format!("{} {own}, against a median of {usual}", figure.label));
+            standout.score = standout.score.max(score);
+        }
+    }
+    let mut found: Vec<_> = found.into_values().collect();
+    found.sort_by(|a, b| b.score.total_cmp(&a.score));
+    found
+}

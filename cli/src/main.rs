@@ -1,0 +1,66 @@
+//! The rdmalloc program.
+//!
+//! `commands` stands on `device` and `system`, and those on `terminal` and `problem`.
+
+mod commands;
+mod problem;
+#[allow(dead_code)]
+mod system;
+#[allow(dead_code, unused_imports)]
+mod terminal;
+
+use clap::{CommandFactory, Parser};
+use commands::manual::{self, examples};
+use commands::{report, run};
+use std::process::ExitCode;
+use terminal::BAD;
+
+const EXAMPLES: &str = "\
+rdmalloc demo
+rdmalloc doctor
+mpirun -n 64 rdmalloc run --stats-dir stats -- ./solver
+rdmalloc report stats --html solver.html";
+
+/// A malloc that keeps RDMA and io_uring registrations right
+#[derive(Parser)]
+#[command(name = "rdmalloc", version, after_help = examples(EXAMPLES))]
+enum Command {
+    /// Run a program with rdmalloc as its malloc
+    ///
+    /// Preloads the library before any that LD_PRELOAD already names, and replaces itself with PROGRAM, so it fits
+    /// after mpirun or srun. The exit status is the program's, or 127 if it is not found and 126 if it cannot run.
+    #[command(after_help = examples(run::EXAMPLES))]
+    Run(run::Arguments),
+    /// Merge the statistics of a job's ranks
+    ///
+    /// Shows memory, hit rate and time spent registering, the ranks that stand out, and the advice that the figures
+    /// support. A truncated or foreign file is named and skipped. A file of a newer format version is refused.
+    #[command(after_help = examples(report::EXAMPLES))]
+    Report(report::Arguments),
+    /// Print a shell's completion script
+    #[command(after_help = examples(manual::COMPLETIONS_EXAMPLES))]
+    Completions(manual::Completions),
+    #[command(hide = true)]
+    ManPages(manual::ManPages),
+}
+
+fn main() -> ExitCode {
+    // SAFETY: the default action needs no handler. With it, `rdmalloc report | head` ends quietly.
+    unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+    let outcome = match Command::parse() {
+        Command::Run(arguments) => run::main(&arguments),
+        Command::Report(arguments) => report::main(&arguments),
+        Command::Completions(arguments) => manual::print_completions(Command::command(), &arguments),
+        Command::ManPages(arguments) => manual::write_man_pages(Command::command(), &arguments),
+    };
+    outcome.unwrap_or_else(|error| {
+        print_error(format_args!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn print_error(message: std::fmt::Arguments) {
+    for line in message.to_string().lines() {
+        anstream::eprintln!("{BAD}rdmalloc:{BAD:#} {}", terminal::printable(line));
+    }
+}

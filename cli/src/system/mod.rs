@@ -1,0 +1,4 @@
+//! What the commands need to know about this machine and this process.
+
+pub mod memory;
+pub mod preload;
