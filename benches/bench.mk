@@ -1,0 +1,54 @@
+# make bench            builds and runs the suites; BENCH="malloc -w small" passes arguments, BENCH=--help lists them
+# make bench-build      only builds, for running target/release/bench yourself
+# make bench-publish    a whole run, which rewrites the tables and charts of docs/benchmarks.md
+# make bench-criterion  the criterion benchmarks
+#
+# BENCH_PEERS names the folder that keeps the other allocators, which take some minutes to build.
+# It is remembered.
+
+BENCH_DIR := $(TARGET_DIR)/bench
+BENCH_PEERS ?= $(or $(realpath $(BENCH_DIR)/peers),$(BENCH_DIR)/built-peers)
+
+bench_cc = @echo "Building $@" && mkdir -p $(@D) && $(CC) -O2 -g -Wall -Wextra -D_GNU_SOURCE -pthread -Imalloc-shim/include -o $@ $(filter %.c,$^)
+# Or the compiler would drop a malloc and its free, and turn malloc and memset into calloc.
+bench_keep_calls := $(addprefix -fno-builtin-,malloc calloc realloc free)
+bench_scenarios := $(filter-out %/empty.c,$(wildcard benches/cache/*.[ch]))
+bench_programs := $(addprefix $(BENCH_DIR)/,measure workloads scenarios-io_uring scenarios-null scenarios-verbs)
+
+.PHONY: bench bench-build bench-publish bench-criterion bench-packages bench-peers
+
+bench: bench-build
+	@$(TARGET_DIR)/release/bench $(BENCH)
+
+bench-publish: bench-build
+	@$(TARGET_DIR)/release/bench --publish $(BENCH)
+
+bench-criterion: bench-packages
+	$(CARGO) bench -p rdmalloc-benches -- $(BENCH)
+
+bench-build: bench-peers $(bench_programs)
+	$(CARGO) build --release -p rdmalloc-shim
+	$(CARGO) build --release -p rdmalloc-benches -p rdmalloc-bench-runner
+
+bench-packages:
+	@tests/support/install-packages benches/packages benches/peers/packages tests/support/packages
+
+bench-peers: bench-packages
+	@for peer in glibc mimalloc snmalloc jemalloc tcmalloc gperftools; do benches/peers/build $(BENCH_PEERS) $$peer || exit; done
+	@mkdir -p $(BENCH_DIR) && ln -sfn $(abspath $(BENCH_PEERS)) $(BENCH_DIR)/peers
+
+$(bench_programs): benches/support/bench.h benches/bench.mk | bench-packages
+
+$(BENCH_DIR)/measure: benches/support/measure.c
+	$(bench_cc) -static
+
+$(BENCH_DIR)/workloads: $(wildcard benches/malloc/*.[ch])
+	$(bench_cc) $(bench_keep_calls)
+
+$(BENCH_DIR)/libempty.so: benches/cache/empty.c malloc-shim/include/rdmalloc.h
+	$(bench_cc) -shared -fPIC
+
+$(BENCH_DIR)/scenarios-io_uring: bench_device_library := -luring
+$(BENCH_DIR)/scenarios-verbs: bench_device_library := -libverbs
+$(BENCH_DIR)/scenarios-%: benches/cache/devices/%.c $(bench_scenarios) $(BENCH_DIR)/libempty.so
+	$(bench_cc) $(bench_keep_calls) -L$(@D) -Wl,-rpath,'$$ORIGIN' -lempty -lucs -lucm $(bench_device_library)

@@ -1,0 +1,51 @@
+//! What is measured.
+
+mod cache;
+mod malloc;
+
+use std::io::{IsTerminal, stderr};
+
+use anyhow::{Context, Result, bail};
+
+use crate::launch::Allocator;
+use crate::options::{Options, Suite};
+use crate::paths::Paths;
+use crate::report::Section;
+
+pub fn workload_names() -> Vec<&'static str> {
+    let workloads = malloc::WORKLOADS.iter().map(|workload| workload.name);
+    workloads.chain(cache::SCENARIOS.iter().map(|scenario| scenario.name)).collect()
+}
+
+/// `None` if the options leave nothing of the suite.
+pub fn run(suite: Suite, paths: &Paths, options: &Options, allocators: &[Allocator]) -> Result<Option<Section>> {
+    match suite {
+        Suite::Malloc => malloc::run(paths, options, allocators),
+        Suite::Cache => cache::run(paths, options, allocators),
+        Suite::Softroce => cache::run_on_softroce(paths, options, allocators),
+    }
+}
+
+/// Replaces this process with one workload under a tool.
+pub fn run_alone(paths: &Paths, options: &Options, allocators: &[Allocator], tool: &str) -> Result<()> {
+    let [name] = &options.workloads[..] else { bail!("--under runs one workload") };
+    let allocator = &allocators[0];
+    let invocation = match malloc::WORKLOADS.iter().find(|workload| workload.name == name) {
+        Some(workload) => workload.routes(paths, allocator, options.scale).swap_remove(0).invocation,
+        None => cache::first_invocation(paths, options, allocator)
+            .with_context(|| format!("{name} has no row on {}", allocator.name))?,
+    };
+    Err(invocation.exec_under(tool))
+}
+
+/// Takes turns, and starts with another contestant in each round, so that none always follows the same one.
+fn turns(contestants: usize, rounds: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..rounds).flat_map(move |round| (0..contestants).map(move |turn| (round, (round + turn) % contestants)))
+}
+
+/// Shows what is running, on a line that the next output overwrites.
+fn progress(text: &str) {
+    if stderr().is_terminal() {
+        eprint!("\x1b[K{text}\r");
+    }
+}
