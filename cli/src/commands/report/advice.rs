@@ -58,15 +58,16 @@ const RULES: &[Rule] = &[
     },
     Rule {
         kind: "byte-budget",
-        severity: |p| thrashing(p).filter(|_| near(p.peak.pinned_bytes, p.limits.max_bytes)),
+        severity: |p| thrashing(p).filter(|_| near(p.peak.pinned_bytes, p.byte_budget())),
         finding: "the budget for pinned memory causes evictions",
         evidence: |p| {
-            let (pinned, budget) = (bytes(p.peak.pinned_bytes as f64), byte_limit(p.limits.max_bytes));
+            let (pinned, budget) = (bytes(p.peak.pinned_bytes as f64), byte_limit(p.byte_budget()));
             format!("{}, and pinned {pinned} of its {budget}", evictions(p))
         },
-        cure: |p| match (p.limits.max_bytes, p.limits.memlock_bytes) {
+        cure: |p| match (p.byte_budget(), p.limits.memlock_bytes) {
             (Some(budget), Some(memlock)) if budget >= memlock / 2 => RAISE_MEMLOCK,
-            _ => "Raise RDMALLOC_MAX_BYTES.",
+            (budget, _) if budget == p.limits.max_bytes => "Raise RDMALLOC_MAX_BYTES.",
+            _ => "Raise RDMALLOC_TOTAL_BYTES.",
         },
     },
     Rule {
@@ -79,7 +80,7 @@ const RULES: &[Rule] = &[
     Rule {
         kind: "evictions",
         severity: |p| {
-            let at_budget = near(p.peak.pinned_bytes, p.limits.max_bytes) || near(p.peak.regions, p.limits.max_regions);
+            let at_budget = near(p.peak.pinned_bytes, p.byte_budget()) || near(p.peak.regions, p.limits.max_regions);
             thrashing(p).filter(|_| !at_budget && p.latest.failed_registrations == 0)
         },
         finding: "regions are evicted though the process's budget was not seen full",

@@ -30,7 +30,7 @@ pub struct Figure {
     pub unit: Unit,
     pub of: fn(&Process) -> Option<f64>,
     /// The least distance from the median that matters. It is negative where a low value is the bad one.
-    noticeable: f64,
+    pub noticeable: f64,
 }
 
 const fn figure(key: &'static str, label: &'static str, unit: Unit, noticeable: f64, of: Reader) -> Figure {
@@ -73,17 +73,5 @@ impl Spread {
 impl Figure {
     pub fn show(&self, value: Option<f64>) -> String {
         value.map_or("-".into(), |value| self.unit.show(value))
-    }
-
-    /// The ranks that are far on the bad side of `median`: each one's index, and how many times the threshold it lies
-    /// away. The threshold comes from medians, which the outliers themselves cannot move.
-    pub fn outliers(&self, ranks: &[Process], median: f64) -> Vec<(usize, f64)> {
-        let distances = ranks.iter().filter_map(self.of).map(|value| (value - median).abs());
-        let usual_distance = Spread::of(distances).map_or(0.0, |spread| spread.median);
-        let relative = if self.unit == Unit::Fraction { 0.0 } else { median / 4.0 };
-        let threshold = self.noticeable.abs().max(relative).max(5.0 * usual_distance).copysign(self.noticeable);
-        let scored =
-            ranks.iter().enumerate().filter_map(|(at, rank)| Some((at, ((self.of)(rank)? - median) / threshold)));
-        scored.filter(|&(_, score)| score > 1.0).collect()
     }
 }

@@ -1,7 +1,7 @@
 //! `rdmalloc report`: merges the statistics files of a job's ranks.
 //!
-//! Files are read (`folder`, `process`), sorted into runs (`runs`), summed up (`summary`, with `figures`, `timeline`
-//! and `advice`) and shown (`text`, `page`, `chart`).
+//! Files are read (`folder`, `process`), sorted into runs (`runs`), summed up (`summary`, with `figures`, `standouts`,
+//! `timeline` and `advice`) and shown (`text`, `page`, `chart`).
 
 mod advice;
 mod chart;
@@ -10,6 +10,7 @@ mod folder;
 mod page;
 mod process;
 mod runs;
+mod standouts;
 mod summary;
 mod text;
 mod timeline;

@@ -37,7 +37,7 @@ pub fn render(summary: &Summary, list_ranks: bool) -> Markup {
                 }
                 @if many { h2 { "Across " (several(summary.ranks.len(), summary.noun())) } (table(&summary.overview())) }
                 @if !summary.standouts.is_empty() {
-                    h2 { (summary.standouts_title()) }
+                    h2 { "Far from the median" }
                     (table(&summary.standouts_grid()))
                 }
                 @if list_ranks { h2 { "Each " (summary.noun()) } (table(&summary.ranks_grid())) }
@@ -64,7 +64,7 @@ fn table(grid: &Grid) -> Markup {
                     }
                 } }
                 tbody { @for row in &grid.rows {
-                    tr.continued[row[0].is_empty()] {
+                    tr {
                         @for (column, cell) in row.iter().enumerate() { td.figure[column >= grid.name_columns] { (cell) } }
                     }
                 } }

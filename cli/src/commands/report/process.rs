@@ -39,6 +39,7 @@ pub struct Process {
 #[derive(Deserialize)]
 pub struct Limits {
     pub memlock_bytes: Option<u64>,
+    pub total_bytes: Option<u64>,
     pub max_bytes: Option<u64>,
     pub max_regions: Option<u64>,
 }
@@ -114,6 +115,11 @@ impl Process {
 
     pub fn backend_seconds(&self) -> f64 {
         self.latest.backend_ns as f64 / 1e9
+    }
+
+    /// The tighter of the budget of each domain and the one above them all.
+    pub fn byte_budget(&self) -> Option<u64> {
+        [self.limits.max_bytes, self.limits.total_bytes].into_iter().flatten().min()
     }
 
     pub fn ended_unix_ms(&self) -> u64 {

@@ -5,12 +5,11 @@ use super::figures::{FIGURES, Figure, Spread, Unit};
 use super::folder::Skipped;
 use super::process::Process;
 use super::runs::Run;
+use super::standouts::Standouts;
 use super::timeline::{self, Series};
-use crate::terminal::units::{a_few, count, seconds, several};
+use crate::terminal::units::{a_few, seconds, several};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
-
-const STANDOUTS_SHOWN: usize = 10;
 
 #[derive(Serialize)]
 pub struct Summary<'a> {
@@ -19,8 +18,7 @@ pub struct Summary<'a> {
     pub hosts: usize,
     pub seconds: f64,
     pub figures: BTreeMap<&'static str, Option<Overall>>,
-    /// The farthest from the median first.
-    pub standouts: Vec<Standout<'a>>,
+    pub standouts: Vec<Standouts<'a>>,
     pub advice: Vec<Advice>,
     pub ranks: Vec<Rank<'a>>,
     pub over_time: Vec<Series>,
@@ -55,15 +53,6 @@ pub struct Rank<'a> {
     figures: BTreeMap<&'static str, Option<f64>>,
 }
 
-#[derive(Serialize)]
-pub struct Standout<'a> {
-    #[serde(flatten)]
-    identity: Identity<'a>,
-    reasons: Vec<String>,
-    #[serde(skip)]
-    score: f64,
-}
-
 /// A table, for the terminal or the page.
 pub struct Grid {
     pub name_columns: usize,
@@ -87,7 +76,6 @@ impl<'a> Identity<'a> {
 impl<'a> Summary<'a> {
     pub fn new(run: &'a Run, other_jobs: Vec<String>, skipped: Vec<Skipped>) -> Self {
         let ranks = &run.ranks[..];
-        let figures = FIGURES.iter().map(|figure| (figure.key, overall(figure, ranks))).collect();
         let rank = |process| Rank {
             identity: Identity::of(process),
             finished: process.finished,
@@ -98,8 +86,8 @@ impl<'a> Summary<'a> {
             commands: ranks.iter().map(|rank| rank.command.as_str()).collect(),
             hosts: ranks.iter().map(|rank| &rank.host).collect::<BTreeSet<_>>().len(),
             seconds: ranks.iter().map(Process::seconds).fold(0.0, f64::max),
-            standouts: standouts(ranks, &figures),
-            figures,
+            standouts: FIGURES.iter().filter_map(|figure| Standouts::find(figure, ranks)).collect(),
+            figures: FIGURES.iter().map(|figure| (figure.key, overall(figure, ranks))).collect(),
             advice: advise(ranks),
             ranks: ranks.iter().map(rank).collect(),
             over_time: timeline::over_time(ranks),
@@ -147,19 +135,10 @@ impl<'a> Summary<'a> {
         Grid { name_columns: 1, headings, rows: FIGURES.iter().map(row).collect() }
     }
 
-    pub fn standouts_title(&self) -> String {
-        match self.standouts.len() {
-            ..=STANDOUTS_SHOWN => "Standing out".into(),
-            all => format!("Standing out: the farthest {STANDOUTS_SHOWN} of {}", count(all as f64)),
-        }
-    }
-
     pub fn standouts_grid(&self) -> Grid {
-        let lines = self.standouts.iter().take(STANDOUTS_SHOWN).flat_map(|standout| {
-            let names = [standout.identity.cells()].into_iter().chain(std::iter::repeat_with(Default::default));
-            names.zip(&standout.reasons).map(|([rank, host], reason)| vec![rank, host, reason.clone()])
-        });
-        Grid { name_columns: 3, headings: vec![self.noun(), "host", "why"], rows: lines.collect() }
+        let number = if self.noun() == "rank" { "rank" } else { "pid" };
+        let rows = self.standouts.iter().map(|standouts| standouts.cells(number)).collect();
+        Grid { name_columns: 4, headings: vec!["standing out in", number, "host", "the worst", "median"], rows }
     }
 
     pub fn ranks_grid(&self) -> Grid {
@@ -181,21 +160,4 @@ fn overall(figure: &Figure, ranks: &[Process]) -> Option<Overall> {
         Some(values().sum())
     };
     Some(Overall { spread: Spread::of(values())?, total })
-}
-
-fn standouts<'a>(ranks: &'a [Process], figures: &BTreeMap<&str, Option<Overall>>) -> Vec<Standout<'a>> {
-    let mut found = BTreeMap::new();
-    for figure in &FIGURES {
-        let Some(Overall { spread: Spread { median, .. }, .. }) = figures[figure.key] else { continue };
-        for (index, score) in figure.outliers(ranks, median) {
-            let identity = Identity::of(&ranks[index]);
-            let standout = found.entry(index).or_insert(Standout { identity, reasons: Vec::new(), score });
-            let (own, usual) = (figure.show((figure.of)(&ranks[index])), figure.unit.show(median));
-            standout.reasons.push(format!("{} {own}, against a median of {usual}", figure.label));
-            standout.score = standout.score.max(score);
-        }
-    }
-    let mut found: Vec<_> = found.into_values().collect();
-    found.sort_by(|a, b| b.score.total_cmp(&a.score));
-    found
 }

@@ -13,7 +13,7 @@ pub fn print(summary: &Summary, list_ranks: bool) {
         print!("\n{}", table(summary.overview()));
     }
     if !summary.standouts.is_empty() {
-        print!("\n{BOLD}{}{BOLD:#}\n{}", summary.standouts_title(), table(summary.standouts_grid()));
+        print!("\n{}", table(summary.standouts_grid()));
     }
     println!("\n{BOLD}Advice{BOLD:#}");
     for advice in &summary.advice {
