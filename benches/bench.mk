@@ -24,6 +24,7 @@ bench-publish: bench-build
 	@$(TARGET_DIR)/release/bench --publish $(BENCH)
 
 bench-criterion: bench-packages
+	$(CARGO) build --release -p rdmalloc-shim
 	$(CARGO) bench -p rdmalloc-benches -- $(BENCH)
 
 bench-build: bench-peers $(bench_programs)
