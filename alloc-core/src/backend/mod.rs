@@ -1,0 +1,4 @@
+//! The backends that come with rdmalloc. For a user's callbacks there is [`Device::new`](crate::register::Device::new).
+
+pub mod io_uring;
+pub mod verbs;

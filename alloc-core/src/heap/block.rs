@@ -1,0 +1,55 @@
+//! Free small blocks, which are chained through their first word.
+
+use core::ptr::NonNull;
+
+/// A small block that is free. Whoever has the value may use its first word.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Block(NonNull<u8>);
+
+impl Block {
+    /// # Safety
+    /// It is the start of a small block that the program does not have, and that nothing holds.
+    #[inline(always)]
+    pub unsafe fn new(pointer: NonNull<u8>) -> Self {
+        Self(pointer)
+    }
+
+    /// # Safety
+    /// As for [`new`](Self::new).
+    #[inline(always)]
+    pub unsafe fn at(address: usize) -> Self {
+        // SAFETY: no block is at zero.
+        Self(unsafe { NonNull::new_unchecked(core::ptr::with_exposed_provenance_mut(address)) })
+    }
+
+    #[inline(always)]
+    pub fn into_pointer(self) -> NonNull<u8> {
+        self.0
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> usize {
+        self.0.as_ptr().expose_provenance()
+    }
+
+    /// Only a block that is in a chain has a next one.
+    #[inline(always)]
+    pub fn next(self) -> Option<Block> {
+        // SAFETY: the block is free, mapped and aligned.
+        unsafe { self.0.cast().read() }
+    }
+
+    #[inline(always)]
+    pub fn set_next(self, next: Option<Block>) {
+        // SAFETY: the block is free, mapped and aligned.
+        unsafe { self.0.cast().write(next) }
+    }
+
+    /// The blocks of a chain. Each may be linked elsewhere as soon as it is yielded.
+    #[inline]
+    pub fn chain(head: Option<Block>) -> impl Iterator<Item = Block> {
+        let mut next = head;
+        core::iter::from_fn(move || next.inspect(|block| next = block.next()))
+    }
+}

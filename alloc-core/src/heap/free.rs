@@ -1,0 +1,124 @@
+//! `free`: one look-up and one test for a thread's own small block, and a cold path for all else.
+
+use super::block::Block;
+use super::classes::{CLASSES, MAX_SMALL};
+use super::thread_heap::{Bins, Tag, ThreadHeap};
+use super::{large, roster};
+use crate::os::settings::FOREIGN_FREE;
+use crate::os::{Extent, errno, text};
+use crate::span::{Span, State, holder, map};
+use core::ptr;
+
+/// Leaves `errno` as it was.
+///
+/// # Safety
+/// `pointer` is null, or a block that the caller has and gives up.
+#[inline(always)]
+pub unsafe fn free(pointer: *mut u8) {
+    let address = pointer.expose_provenance();
+    let tag = map::tag(address);
+    match Bins::current().named_by(tag) {
+        // SAFETY: the tag says that it is a small block that nothing holds.
+        Some(bin) if bin.push(unsafe { Block::at(address) }) => {}
+        // SAFETY: the caller's promise.
+        _ => unsafe { free_slowly(address, tag) },
+    }
+}
+
+/// As [`free`]. With the size, the bin is known before the address map has answered.
+///
+/// # Safety
+/// As for [`free`]. Any size is safe.
+#[inline(always)]
+pub unsafe fn free_sized(pointer: *mut u8, size: usize) {
+    let address = pointer.expose_provenance();
+    let tag = map::tag(address);
+    if size <= MAX_SMALL {
+        let bin = Bins::current().for_size(size);
+        // SAFETY: the tag says that it is a small block that nothing holds.
+        if ptr::from_ref(bin).addr() == tag && bin.push(unsafe { Block::at(address) }) {
+            return;
+        }
+    }
+    // SAFETY: the caller's promise.
+    unsafe { free_slowly(address, tag) }
+}
+
+/// The C ABI says that it cannot unwind, which lets the fast paths jump to it.
+#[inline(never)]
+unsafe extern "C" fn free_slowly(address: usize, raw_tag: usize) {
+    match (Tag::unwatched(raw_tag), ThreadHeap::current()) {
+        // SAFETY: the tag says that it is a small block that nothing holds.
+        (Some(tag), Some(heap)) => heap.free(unsafe { Block::at(address) }, tag),
+        _ if address == 0 => {}
+        // SAFETY: the caller's promise.
+        _ => unsafe { free_rarely(address) },
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn free_rarely(address: usize) {
+    let Some(span) = map::span_at(address) else { return free_foreign(address) };
+    match (span.state(), Tag::at(address)) {
+        (State::Small, Some(tag)) if !is_held(span, address) => {
+            // SAFETY: the caller gave the block up, and nothing holds it.
+            let block = unsafe { Block::at(address) };
+            match ThreadHeap::current().or_else(roster::heap_for_freeing) {
+                Some(heap) => heap.free(block, tag),
+                None => {
+                    roster::count_freed_elsewhere(span.block_size());
+                    tag.inbox().push(block, block);
+                }
+            }
+        }
+        (State::Small, Some(_)) => {
+            roster::count_freed_elsewhere(span.block_size());
+            pass_to_holder(span, span.block(span.block_index(address)));
+        }
+        (State::Large, _) if address == span.start() => large::free(span),
+        (State::Large, _) => text::misuse(address, "free of a pointer into the middle of a block"),
+        (State::Pool, _) => pass_to_holder(span, Extent::at(address, 0)),
+        (State::Lost, _) => {}
+        _ => text::misuse(address, "double free"),
+    }
+}
+
+fn is_held(span: &Span, address: usize) -> bool {
+    let (Some(watch), block) = (span.watch(), span.block_index(address)) else { return false };
+    if watch.waiting.contains(block) {
+        text::misuse(address, "double free");
+    }
+    watch.held.contains(block)
+}
+
+pub(super) fn pass_to_holder(span: &'static Span, block: Extent) {
+    let holder = holder::get().expect("only a holder holds blocks");
+    errno::preserved(|| (holder.freed)(span, block));
+}
+
+fn free_foreign(address: usize) {
+    if FOREIGN_FREE.is("abort") {
+        text::misuse(
+            address,
+            "free of a pointer that is not from rdmalloc, or a double free (see RDMALLOC_FOREIGN_FREE)",
+        );
+    }
+    roster::count_foreign_free();
+}
+
+/// The bytes that the block at `pointer` may use; zero if it is not a block of ours.
+#[inline]
+pub fn usable_size(pointer: *const u8) -> usize {
+    let address = pointer.addr();
+    if let Some(tag) = Tag::at(address) {
+        return CLASSES[tag.class()].size as usize;
+    }
+    match map::span_at(address).map(|span| (span, span.state())) {
+        Some((span, State::Large | State::Lost)) => span.block_at(address).map_or(0, |block| block.end - address),
+        Some((span, State::Pool)) => {
+            holder::get().and_then(|holder| (holder.pool_block)(span, address)).map_or(0, Extent::len)
+        }
+        _ => 0,
+    }
+}

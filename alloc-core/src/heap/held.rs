@@ -1,0 +1,115 @@
+//! The holder's side of a held block's `free`: the block waits, unwritten, until it is let go.
+//!
+//! The holder calls these under its own lock, which comes before the store's.
+
+use super::block::Block;
+use super::roster;
+use super::thread_heap::Tag;
+use crate::os::Extent;
+use crate::span::release::Policy;
+use crate::span::store::{self, Store};
+use crate::span::{Span, State, map};
+
+/// What may become of freed memory, the strictest last.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    Reuse,
+    ReuseForLargeBlocks,
+    Wait,
+}
+
+/// What the holder is asked about.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Freed {
+    SmallBlock,
+    LargeBlock,
+    /// Free already, but for large blocks only.
+    HeldSpan,
+}
+
+/// Marks a block that the holder was given as waiting.
+pub fn begin_waiting(span: &'static Span, block: Extent) {
+    match span.watch() {
+        Some(watch) => watch.waiting.insert(span.block_index(block.start)),
+        None => {
+            let mut store = store::lock();
+            if span.state() != State::Large {
+                crate::os::text::misuse(block.start, "double free");
+            }
+            store.large_bytes -= span.len();
+            span.set_state(State::Waiting);
+        }
+    }
+}
+
+/// Asks `judge` about all freed memory that overlaps the range, and acts on each verdict.
+/// Returns the bytes that have stopped waiting.
+pub fn reconsider(range: Extent, policy: &Policy, mut judge: impl FnMut(Freed, Extent) -> Verdict) -> usize {
+    let mut store = store::lock();
+    let (mut rest, mut let_go) = (range, 0);
+    while let Some(span) = map::first_span_in(rest) {
+        let extent = span.extent();
+        match span.state() {
+            State::Small => let_go += reconsider_small(span, rest.clip(extent), &mut judge),
+            State::Waiting => let_go += reconsider_large(&mut store, span, policy, judge(Freed::LargeBlock, extent)),
+            State::Held if judge(Freed::HeldSpan, extent) == Verdict::Reuse => _ = store.restate(span, State::Dirty),
+            _ => {}
+        }
+        rest.start = extent.end;
+    }
+    let_go
+}
+
+fn reconsider_large(store: &mut Store, span: &'static Span, policy: &Policy, verdict: Verdict) -> usize {
+    let length = span.len();
+    match verdict {
+        Verdict::Wait => return 0,
+        Verdict::Reuse => store.give_large(span, State::Dirty, policy),
+        Verdict::ReuseForLargeBlocks => store.give_large(span, State::Held, policy),
+    };
+    length
+}
+
+fn reconsider_small(span: &Span, part: Extent, judge: &mut impl FnMut(Freed, Extent) -> Verdict) -> usize {
+    let (Some(watch), Some(tag)) = (span.watch(), Tag::at(part.start)) else { return 0 };
+    let mut let_go = 0;
+    for index in span.block_index(part.start)..=span.block_index(part.end - 1) {
+        let extent = span.block(index);
+        if watch.waiting.contains(index) && judge(Freed::SmallBlock, extent) != Verdict::Wait {
+            watch.waiting.remove(index);
+            watch.held.remove(index);
+            // SAFETY: the program freed the block, and the holder has let it go.
+            let block = unsafe { Block::at(extent.start) };
+            // Through the inbox, as this may be any thread, and the store is locked.
+            tag.inbox().push(block, block);
+            let_go += extent.len();
+        }
+    }
+    let_go
+}
+
+/// Whether the range has no block that is both in use and held.
+pub fn is_all_freed(range: Extent) -> bool {
+    store::lock().spans_in(range).all(|span| match span.state() {
+        State::Small => span.watch().is_none_or(|watch| watch.held.is_empty()),
+        state => state.is_free(),
+    })
+}
+
+/// In a forked child: gives up every span that overlaps a range of pages that are absent.
+pub fn abandon(range: Extent) {
+    let mut store = store::lock();
+    let mut rest = range;
+    while let Some(span) = map::first_span_in(rest) {
+        match span.state() {
+            state if state.is_free() => store.withdraw(span, State::Lost),
+            State::Small => {
+                map::clear_tag(span);
+                roster::abandon_all();
+            }
+            _ => {}
+        }
+        span.set_state(State::Lost);
+        rest.start = span.extent().end;
+    }
+}

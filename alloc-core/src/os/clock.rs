@@ -1,0 +1,33 @@
+//! Monotonic time in nanoseconds.
+
+use super::errno;
+
+pub const MILLISECOND: u64 = 1_000_000;
+pub const SECOND: u64 = 1000 * MILLISECOND;
+
+fn read(clock: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is writable.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    time.tv_sec as u64 * SECOND + time.tv_nsec as u64
+}
+
+/// Cheap, and good to a scheduler tick.
+pub fn coarse() -> u64 {
+    read(libc::CLOCK_MONOTONIC_COARSE)
+}
+
+pub fn precise() -> u64 {
+    read(libc::CLOCK_MONOTONIC)
+}
+
+pub fn sleep(nanoseconds: u64) {
+    let mut left = timespec(nanoseconds);
+    let left = &raw mut left;
+    // SAFETY: `left` is a valid timespec. The raw call is no cancellation point.
+    while errno::checked(|| unsafe { libc::syscall(libc::SYS_nanosleep, left, left) } as isize) == Err(libc::EINTR) {}
+}
+
+pub(super) fn timespec(nanoseconds: u64) -> libc::timespec {
+    libc::timespec { tv_sec: (nanoseconds / SECOND) as _, tv_nsec: (nanoseconds % SECOND) as _ }
+}

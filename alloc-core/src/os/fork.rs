@@ -1,0 +1,88 @@
+//! Keeps every lock consistent across `fork`.
+//!
+//! One set of handlers serves all layers. It is registered as early as possible, so that it takes
+//! our locks after other libraries have taken theirs.
+
+use super::{Isolated, SpinLock, meta, thread};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Before,
+    Parent,
+    Child,
+}
+
+/// The owners of locks, in the order in which locks may nest: outermost first.
+#[derive(Clone, Copy)]
+pub enum Rank {
+    Statistics,
+    Interposer,
+    Notifier,
+    Pools,
+    Registry,
+    Heap,
+}
+
+/// Passes the phase to [`SpinLock::across_fork`] of each lock; in the child, also repairs state.
+pub type Hooks = fn(Phase);
+
+struct State {
+    /// Held from before a fork to after it, so that the same hooks run on both sides.
+    one_fork: SpinLock<()>,
+    hooks: SpinLock<[Option<Hooks>; Rank::Heap as usize + 1]>,
+    // Both are relaxed: one only elects a thread, and the other matters only to the thread that wrote it.
+    installed: AtomicBool,
+    forking_thread: AtomicUsize,
+}
+
+static STATE: Isolated<State> = Isolated(State {
+    one_fork: SpinLock::new(()),
+    hooks: SpinLock::new([None; _]),
+    installed: AtomicBool::new(false),
+    forking_thread: AtomicUsize::new(0),
+});
+
+/// Call this before the first use of the locks, with no lock held. It may allocate.
+pub fn register(rank: Rank, hooks: Hooks) {
+    if STATE.hooks.lock()[rank as usize].is_some() {
+        return;
+    }
+    let no_fork = STATE.one_fork.lock();
+    STATE.hooks.lock()[rank as usize] = Some(hooks);
+    drop(no_fork);
+    if !STATE.installed.swap(true, Relaxed) {
+        // SAFETY: the handlers are functions of this library.
+        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+    }
+}
+
+pub(super) fn holds_all_locks() -> bool {
+    STATE.forking_thread.load(Relaxed) == thread::id()
+}
+
+extern "C" fn before() {
+    STATE.one_fork.across_fork(Phase::Before);
+    let hooks = *STATE.hooks.lock();
+    hooks.iter().flatten().for_each(|hooks| hooks(Phase::Before));
+    meta::across_fork(Phase::Before);
+    STATE.hooks.across_fork(Phase::Before);
+    STATE.forking_thread.store(thread::id(), Relaxed);
+}
+
+extern "C" fn in_parent() {
+    after(Phase::Parent);
+}
+
+extern "C" fn in_child() {
+    after(Phase::Child);
+}
+
+fn after(phase: Phase) {
+    STATE.forking_thread.store(0, Relaxed);
+    STATE.hooks.across_fork(phase);
+    meta::across_fork(phase);
+    let hooks = *STATE.hooks.lock();
+    hooks.iter().flatten().rev().for_each(|hooks| hooks(phase));
+    STATE.one_fork.across_fork(phase);
+}

@@ -1,0 +1,113 @@
+//! Memory for rdmalloc's own records. It lies in mappings of its own, so it is never registered.
+//!
+//! It is never unmapped, and a record never changes its type. A stale pointer therefore still leads
+//! to a valid record, which lets lock-free readers look first and check afterwards.
+
+use super::{Extent, Isolated, KIB, MIB, SLICE, SpinLock, fork, pages};
+use core::alloc::Layout;
+use core::cell::Cell;
+use core::ptr::NonNull;
+
+struct Arena {
+    unused: Extent,
+    mapped: usize,
+}
+
+/// Also guards every [`Slab`]. No other lock is taken under it.
+static ARENA: Isolated<SpinLock<Arena>> = Isolated(SpinLock::new(Arena { unused: Extent::at(0, 0), mapped: 0 }));
+
+pub(super) fn across_fork(phase: fork::Phase) {
+    ARENA.across_fork(phase);
+}
+
+pub fn mapped_bytes() -> usize {
+    ARENA.lock().mapped
+}
+
+/// Zeroed memory, for good, aligned to at most 4 KiB. It may map, so no lock may be held.
+pub fn zeroed(layout: Layout) -> Option<NonNull<u8>> {
+    debug_assert!(layout.align() <= 4 * KIB);
+    let mut arena = ARENA.lock();
+    let wanted = Extent::at(arena.unused.start.next_multiple_of(layout.align()), layout.size());
+    if arena.unused.contains(wanted) {
+        arena.unused.start = wanted.end;
+        return NonNull::new(wanted.as_ptr());
+    }
+    let is_table = layout.size() >= SLICE;
+    let step = if is_table { layout.size() } else { (arena.mapped / 8).clamp(4 * SLICE, 16 * MIB) };
+    drop(arena);
+    let fresh = pages::map(step.next_multiple_of(SLICE))?;
+    if is_table {
+        // Tables are sparse, and adjacent ones merge into a mapping that could take a huge page.
+        pages::advise_huge(fresh, false);
+    }
+    let mut arena = ARENA.lock();
+    arena.mapped += fresh.len();
+    if !is_table {
+        arena.unused = Extent { start: fresh.start + layout.size(), ..fresh };
+    }
+    NonNull::new(fresh.as_ptr())
+}
+
+/// Moves a value into metadata, for good.
+pub fn leak<T>(value: T) -> Option<&'static T> {
+    let place = zeroed(Layout::new::<T>())?.cast::<T>();
+    // SAFETY: the memory fits a `T`, is ours alone, and is never freed.
+    unsafe {
+        place.write(value);
+        Some(place.as_ref())
+    }
+}
+
+/// A record made of zeros, whose pages stay untouched until they are used.
+///
+/// # Safety
+/// All zeros must be a valid `T`.
+pub unsafe fn leak_zeroed<T>() -> Option<&'static T> {
+    // SAFETY: the memory fits a `T`, which is valid by the caller's promise.
+    zeroed(Layout::new::<T>()).map(|place| unsafe { place.cast().as_ref() })
+}
+
+#[repr(C, align(64))]
+struct Entry<T: 'static> {
+    value: T,
+    /// Under the arena's lock.
+    next: Cell<Option<&'static Entry<T>>>,
+}
+
+/// Recycles records of one type. A record comes back as its last user left it.
+pub struct Slab<T: 'static> {
+    /// Under the arena's lock.
+    spare: Cell<Option<&'static Entry<T>>>,
+}
+
+// SAFETY: the list is used only under the arena's lock, and it shares only `&T`.
+unsafe impl<T: Sync> Sync for Slab<T> {}
+
+impl<T: Default> Slab<T> {
+    #[expect(clippy::new_without_default, reason = "slabs are statics")]
+    pub const fn new() -> Self {
+        Self { spare: Cell::new(None) }
+    }
+
+    /// It may map, so no lock may be held.
+    pub fn take(&self) -> Option<&'static T> {
+        let arena = ARENA.lock();
+        let spare = self.spare.get().inspect(|entry| self.spare.set(entry.next.get()));
+        drop(arena);
+        let entry = spare.or_else(|| leak(Entry { value: T::default(), next: Cell::new(None) }))?;
+        core::ptr::from_ref(entry).expose_provenance();
+        Some(&entry.value)
+    }
+
+    /// May be called under any lock.
+    ///
+    /// # Safety
+    /// The record came from [`take`](Self::take), and has not been put back since.
+    pub unsafe fn put(&self, record: &'static T) {
+        // SAFETY: the record is the first field of an entry, whose provenance `take` exposed.
+        let entry = unsafe { &*core::ptr::with_exposed_provenance::<Entry<T>>(core::ptr::from_ref(record).addr()) };
+        let _arena = ARENA.lock();
+        entry.next.set(self.spare.replace(Some(entry)));
+    }
+}

@@ -1,0 +1,36 @@
+//! The lowest layer: system calls, locks, thread state, settings, and memory for metadata.
+
+pub mod barrier;
+pub mod clock;
+pub mod errno;
+mod error;
+mod extent;
+pub mod fork;
+pub(crate) mod image;
+mod isolated;
+pub mod launcher;
+pub mod limits;
+mod lock;
+pub mod meta;
+pub mod pages;
+pub(crate) mod radix;
+pub mod settings;
+pub mod symbols;
+pub(crate) mod sync;
+pub mod text;
+pub mod thread;
+pub(crate) mod tls;
+mod turn;
+
+pub use error::{Error, Limit};
+pub use extent::Extent;
+pub use isolated::Isolated;
+pub use lock::{Guard, SpinLock};
+pub(crate) use turn::{Turn, TurnGuard};
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+pub const GIB: usize = 1 << 30;
+
+/// The heap's unit of address space: a whole number of pages on every supported machine.
+pub const SLICE: usize = 64 * KIB;

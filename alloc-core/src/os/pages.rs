@@ -1,0 +1,143 @@
+//! The system calls on memory. None changes `errno`.
+//!
+//! Pages that anyone may have registered leave through libc's wrappers, where UCX, Open MPI and
+//! libfabric listen. Those hooks take locks and allocate, so no caller may hold a lock.
+
+use super::{Extent, MIB, errno};
+use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_NONE, PROT_READ, PROT_WRITE, c_int, c_void};
+
+/// A transparent huge page over 4 KiB pages. With larger ones it is merely a good alignment.
+pub const HUGE_PAGE: usize = 2 * MIB;
+
+pub fn size() -> usize {
+    // SAFETY: no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+fn pointer(range: Extent) -> *mut c_void {
+    range.as_ptr().cast()
+}
+
+fn mmap(hint: Extent, protection: c_int, flags: c_int) -> Result<Extent, i32> {
+    let flags = flags | MAP_PRIVATE | MAP_ANONYMOUS;
+    // SAFETY: without MAP_FIXED no existing mapping changes.
+    let start = errno::checked(|| unsafe { libc::mmap(pointer(hint), hint.len(), protection, flags, -1, 0) } as isize)?;
+    Ok(Extent::at(start, hint.len()))
+}
+
+fn mmap_exactly(range: Extent, protection: c_int) -> Result<(), i32> {
+    let mapped = mmap(range, protection, MAP_FIXED_NOREPLACE)?;
+    if mapped == range {
+        return Ok(());
+    }
+    // Old kernels and emulators take the flag as a hint.
+    // SAFETY: the mapping was just made.
+    unsafe { unmap_unused(mapped) };
+    Err(libc::EEXIST)
+}
+
+/// Maps zeroed memory wherever the kernel likes.
+pub fn map(length: usize) -> Option<Extent> {
+    mmap(Extent::at(0, length), PROT_READ | PROT_WRITE, 0).ok()
+}
+
+/// As [`map`], at a multiple of `alignment`, which is a page or more.
+pub fn map_aligned(length: usize, alignment: usize) -> Option<Extent> {
+    let room = map(length.checked_add(alignment)?)?;
+    let wanted = Extent::at(room.start.next_multiple_of(alignment), length);
+    for slack in [Extent { end: wanted.start, ..room }, Extent { start: wanted.end, ..room }] {
+        // SAFETY: the mapping was just made.
+        unsafe { unmap_unused(slack) };
+    }
+    Some(wanted)
+}
+
+/// Maps zeroed memory at `range`; EEXIST if something is there.
+pub fn map_at(range: Extent) -> Result<(), i32> {
+    mmap_exactly(range, PROT_READ | PROT_WRITE)
+}
+
+/// Fills the holes in `range` with inaccessible pages, so that nothing else is mapped there.
+pub fn plug_holes(range: Extent) {
+    if is_mapped(range) || mmap_exactly(range, PROT_NONE).is_ok() || range.len() <= size() {
+        return;
+    }
+    let middle = (range.start + range.len() / 2) & !(size() - 1);
+    plug_holes(Extent { end: middle, ..range });
+    plug_holes(Extent { start: middle, ..range });
+}
+
+/// Unmaps around libc's hooks, which makes it safe inside `malloc`.
+///
+/// # Safety
+/// The range was mapped by the caller, and nobody else has seen it.
+pub unsafe fn unmap_unused(range: Extent) {
+    if !range.is_empty() {
+        // SAFETY: the caller's promise. A failure only leaves untouched address space behind.
+        let _ = errno::checked(|| unsafe { libc::syscall(libc::SYS_munmap, range.start, range.len()) } as isize);
+    }
+}
+
+/// # Safety
+/// The caller owns the range, and nothing refers to it.
+#[must_use]
+pub unsafe fn unmap(range: Extent) -> bool {
+    // SAFETY: the caller's promise.
+    errno::checked(|| unsafe { libc::munmap(pointer(range), range.len()) } as isize).is_ok()
+}
+
+/// Gives the pages back, and leaves the range mapped and zero.
+///
+/// # Safety
+/// The caller owns the range, and nothing refers to it.
+#[must_use]
+pub unsafe fn discard(range: Extent) -> bool {
+    // SAFETY: the caller's promise.
+    errno::checked(|| unsafe { libc::madvise(pointer(range), range.len(), libc::MADV_DONTNEED) } as isize).is_ok()
+}
+
+/// Asks for huge pages, or for none. False if the kernel takes no such advice.
+pub fn advise_huge(range: Extent, wanted: bool) -> bool {
+    let advice = if wanted { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
+    // SAFETY: this advice changes no contents. It goes around the hooks, as `malloc` gives it.
+    errno::checked(|| unsafe { libc::syscall(libc::SYS_madvise, range.start, range.len(), advice) } as isize).is_ok()
+}
+
+/// Tells the caches that hook libc that the range is going away, and changes nothing.
+pub fn announce_release(range: Extent) {
+    // SAFETY: a remap to the same size and place does nothing.
+    let _ = errno::checked(|| unsafe { libc::mremap(pointer(range), range.len(), range.len(), 0) } as isize);
+}
+
+/// Moves pages onto `target`, replacing what is there, and leaves `source` unmapped. It goes around
+/// libc, as UCX before 1.15 loses the target on the way, so [`announce_release`] must come first.
+/// After a failure `source` is intact, and `target` may have been unmapped.
+///
+/// # Safety
+/// The caller owns both ranges, and nothing refers to them.
+#[must_use]
+pub unsafe fn transplant(source: Extent, target: usize) -> bool {
+    let (length, flags) = (source.len(), libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED);
+    // SAFETY: the caller's promise.
+    errno::checked(|| unsafe { libc::syscall(libc::SYS_mremap, source.start, length, length, flags, target) } as isize)
+        .is_ok()
+}
+
+/// False if the range has a hole.
+pub fn is_mapped(range: Extent) -> bool {
+    let pages = range.round_out(size());
+    // SAFETY: MS_ASYNC only checks the range. The raw call is no cancellation point.
+    errno::checked(|| unsafe { libc::syscall(libc::SYS_msync, pages.start, pages.len(), libc::MS_ASYNC) } as isize)
+        != Err(libc::ENOMEM)
+}
+
+/// How many pages are resident, of how many looked at, in the first `HUGE_PAGE` of an aligned range.
+pub fn sample_residency(range: Extent) -> (usize, usize) {
+    let mut flags = [0u8; HUGE_PAGE / 4096];
+    let length = range.len().min(HUGE_PAGE);
+    // SAFETY: `flags` has a byte for each page, as none is smaller than 4 KiB.
+    match errno::checked(|| unsafe { libc::mincore(pointer(range), length, flags.as_mut_ptr()) } as isize) {
+        Ok(_) => (flags.iter().filter(|&&flag| flag & 1 != 0).count(), length / size()),
+        Err(_) => (0, 0),
+    }
+}

@@ -1,0 +1,104 @@
+//! Threads: their identity, their exit, sleeping and waking, and starting our own.
+
+use super::{Error, clock, errno};
+use core::ffi::{CStr, c_void};
+use core::mem::MaybeUninit;
+use core::ptr;
+use core::sync::atomic::Ordering::{AcqRel, Acquire};
+use core::sync::atomic::{AtomicU32, AtomicUsize};
+
+/// Never zero, unique among running threads, and the same in a forked child.
+pub fn id() -> usize {
+    // SAFETY: no preconditions.
+    unsafe { libc::pthread_self() as usize }
+}
+
+/// Sleeps while `word` holds `value`, for at most `timeout` nanoseconds. It may wake early.
+pub fn wait_while(word: &AtomicU32, value: u32, timeout: Option<u64>) {
+    let timeout = timeout.map(clock::timespec);
+    futex(word, libc::FUTEX_WAIT, value, timeout.as_ref().map_or(ptr::null(), ptr::from_ref));
+}
+
+pub fn wake_one(word: &AtomicU32) {
+    futex(word, libc::FUTEX_WAKE, 1, ptr::null());
+}
+
+fn futex(word: &AtomicU32, operation: libc::c_int, value: u32, timeout: *const libc::timespec) {
+    let operation = operation | libc::FUTEX_PRIVATE_FLAG;
+    // SAFETY: `word` is valid, and `timeout` valid or null.
+    errno::preserved(|| unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, value, timeout) });
+}
+
+/// A pointer for each thread, which is passed to a function when that thread exits.
+pub struct Key {
+    /// The pthread key plus one, or zero. Acquire and release publish libc's record of the key.
+    key: AtomicUsize,
+    at_exit: unsafe extern "C" fn(*mut c_void),
+}
+
+impl Key {
+    pub const fn new(at_exit: unsafe extern "C" fn(*mut c_void)) -> Self {
+        Self { key: AtomicUsize::new(0), at_exit }
+    }
+
+    fn existing(&self) -> Option<libc::pthread_key_t> {
+        self.key.load(Acquire).checked_sub(1).map(|key| key as libc::pthread_key_t)
+    }
+
+    fn create(&self) -> Option<libc::pthread_key_t> {
+        let mut key = 0;
+        // SAFETY: `key` is writable.
+        if unsafe { libc::pthread_key_create(&mut key, Some(self.at_exit)) } == 0
+            && self.key.compare_exchange(0, key as usize + 1, AcqRel, Acquire).is_err()
+        {
+            // SAFETY: another thread's key won, so nobody has seen this one.
+            unsafe { libc::pthread_key_delete(key) };
+        }
+        self.existing()
+    }
+
+    pub fn get(&self) -> *mut c_void {
+        // SAFETY: the key exists.
+        self.existing().map_or(ptr::null_mut(), |key| unsafe { libc::pthread_getspecific(key) })
+    }
+
+    /// May allocate. False if the process is out of keys or memory.
+    ///
+    /// # Safety
+    /// `value` is null, or what `at_exit` expects.
+    pub unsafe fn set(&self, value: *const c_void) -> bool {
+        let Some(key) = self.existing().or_else(|| self.create()) else { return false };
+        // SAFETY: the key exists.
+        errno::preserved(|| unsafe { libc::pthread_setspecific(key, value) }) == 0
+    }
+}
+
+/// Starts a detached thread that takes none of the program's signals. It allocates.
+pub fn spawn(name: &'static CStr, body: extern "C" fn(*mut c_void) -> *mut c_void) -> Result<(), Error> {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    let mut thread = 0;
+    // SAFETY: each object is initialised by the first call that takes it.
+    let status = errno::preserved(|| unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+        // The default stack may be as large as `ulimit -s`, and a small one may not hold the program's TLS.
+        let status = [super::MIB, 64 * super::MIB].into_iter().fold(libc::EINVAL, |status, stack| {
+            if status != libc::EINVAL {
+                return status;
+            }
+            let mut attributes = MaybeUninit::uninit();
+            libc::pthread_attr_init(attributes.as_mut_ptr());
+            libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), stack);
+            let status = libc::pthread_create(&mut thread, attributes.as_ptr(), body, ptr::null_mut());
+            libc::pthread_attr_destroy(attributes.as_mut_ptr());
+            status
+        });
+        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
+        if status == 0 {
+            libc::pthread_setname_np(thread, name.as_ptr());
+            libc::pthread_detach(thread);
+        }
+        status
+    });
+    if status == 0 { Ok(()) } else { Err(Error::reported(status, "pthread_create failed with errno {}")) }
+}

@@ -1,0 +1,126 @@
+//! An acquire's way: a hit without the lock, then a region that the lock finds, then a registration.
+
+use super::hit::Glance;
+use super::lease::Lease;
+use super::place::Place;
+use super::registry::{self, SHARED};
+use super::{Access, Domain};
+use crate::os::{Error, Extent, Limit};
+use crate::span::holder;
+use core::mem::MaybeUninit;
+
+/// How to acquire.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mode {
+    /// A key for only these bytes, which no other lease shares meanwhile.
+    pub exact: bool,
+    /// A hit or EAGAIN.
+    pub hit_only: bool,
+    /// For serving another library's registration: its block may be reused after `free`, as under
+    /// guarantee 8, and memory that cannot be cached is ENOENT. Its release gives no page back.
+    pub loose: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Request {
+    pub range: Extent,
+    pub place: Place,
+    pub access: Access,
+    pub mode: Mode,
+}
+
+impl Domain {
+    #[inline(always)]
+    pub fn acquire(&'static self, address: *const u8, length: usize, access: Access) -> Result<Lease, Error> {
+        match self.glance(address.addr(), length, access.bits()) {
+            Glance::Hit(lease) => return Ok(lease),
+            Glance::Mistaken => self.retract(),
+            Glance::Miss => {}
+        }
+        self.acquire_with(address, length, access, Mode::default())
+    }
+
+    #[inline(never)]
+    pub fn acquire_with(
+        &'static self,
+        address: *const u8,
+        length: usize,
+        access: Access,
+        mode: Mode,
+    ) -> Result<Lease, Error> {
+        let range = Extent::checked(address.expose_provenance(), length).ok_or(Error::WRAPS)?;
+        if range.is_empty() {
+            return self.check_open(&registry::lock()).map(|()| Lease::EMPTY);
+        }
+        let request = Request { range, place: Place::of(range), access, mode };
+        let may_share_a_slot = !mode.exact && !mode.loose && !matches!(request.place, Place::Unknown);
+        may_share_a_slot
+            .then(|| self.search(range, request.place, access))
+            .flatten()
+            .map_or_else(|| self.acquire_counted(&request), Ok)
+    }
+
+    /// Fills every place of `leases`, or leaves no lease held.
+    pub fn acquire_all(
+        &'static self,
+        ranges: impl IntoIterator<Item = (*const u8, usize)>,
+        access: Access,
+        mode: Mode,
+        leases: &mut [MaybeUninit<Lease>],
+    ) -> Result<(), Error> {
+        for (index, (address, length)) in ranges.into_iter().enumerate().take(leases.len()) {
+            match self.acquire_with(address, length, access, mode) {
+                Ok(lease) => _ = leases[index].write(lease),
+                Err(error) => {
+                    // SAFETY: these places were filled above, and are emptied here.
+                    leases[..index]
+                        .iter_mut()
+                        .for_each(|held| unsafe { core::mem::replace(held.assume_init_mut(), Lease::EMPTY) }.release());
+                    return Err(error);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn acquire_counted(&'static self, request: &Request) -> Result<Lease, Error> {
+        let regions = self.check_request(request)?;
+        if !request.place.try_hold() && !holder::hold(request.range) {
+            return Err(Error::NO_MEMORY);
+        }
+        if let Place::Small(_, block) | Place::Large(_, block) = request.place {
+            self.hints.prepare(block);
+        }
+        let larger_memo = self.memo.prepare(regions);
+        let record = SHARED.records.take().ok_or(Error::NO_MEMORY)?;
+        let mut registry = registry::lock();
+        if let Some(larger) = larger_memo {
+            self.memo.grow(&registry, larger, |key, region| registry.is_memorable(self, key, region));
+        }
+        let found = registry.find(self, request, record);
+        drop(registry);
+        let outcome = match found {
+            None if request.mode.hit_only => Err(Error::new(libc::EAGAIN, "no cached region covers the range")),
+            None => self.register(request, record),
+            Some(lease) => Ok(lease),
+        };
+        // SAFETY: it came from the slab, and no lease has it.
+        outcome.inspect_err(|_| unsafe { SHARED.records.put(record) })
+    }
+
+    /// Refuses what cannot succeed, and returns the number of the domain's regions.
+    fn check_request(&self, request: &Request) -> Result<usize, Error> {
+        let mut registry = registry::lock();
+        self.check_open(&registry)?;
+        let longest = self.setup.get(&registry).device.max_region_length;
+        if request.range.len() > longest {
+            let cause = "the range is longer than the domain's max_region_length of {} bytes; acquire it in pieces";
+            return Err(Error::new(libc::EMSGSIZE, cause).with(longest).met(Limit::RegionLength));
+        }
+        if request.mode.loose && matches!(request.place, Place::Unknown) {
+            return Err(Error::new(libc::ENOENT, "the range is not in one block, so it cannot be cached"));
+        }
+        Ok(self.book.as_mut(&mut registry).active_regions)
+    }
+}

@@ -1,0 +1,146 @@
+//! The cache as the heap's holder: what a `free` does to regions, and when the memory may be used again.
+
+use super::drain::{self, Permit};
+use super::gate::Users;
+use super::intervals::Search;
+use super::region::Kind;
+use super::registry::{self, Registry};
+use super::{foreign, upkeep};
+use crate::heap::held::{self, Freed, Verdict};
+use crate::os::settings::REUSE;
+use crate::os::{Extent, barrier};
+use crate::span::release::{self, Policy};
+use crate::span::{Holder, Span, State, background};
+
+pub static HOLDER: Holder = Holder { freed, pool_block: |_, _| None, may_release, tick: upkeep::tick };
+
+/// Whether a large block waits for other code's regions too.
+fn waits_for_foreign() -> bool {
+    REUSE.is("revoke")
+}
+
+/// What lay over a block when it was freed.
+#[derive(Default)]
+struct Coverage {
+    own: bool,
+    kept: bool,
+    foreign: bool,
+}
+
+fn freed(span: &'static Span, block: Extent) {
+    let is_large = span.state() == State::Large;
+    if is_large {
+        release::expect_block(block.len());
+        if waits_for_foreign() {
+            // First, while the block cannot yet be someone else's.
+            foreign::ask_owners(block);
+        }
+    }
+    let mut registry = registry::lock();
+    held::begin_waiting(span, block);
+    registry.waiting_bytes += block.len();
+    let coverage = registry.revoke_over(block);
+    if coverage.foreign && !(is_large && waits_for_foreign()) {
+        registry.foreign_reuses += 1;
+    }
+    if registry.reconsider(block) {
+        // After the barrier, a release either shows or has seen the call for attention.
+        drop(registry);
+        barrier::heavy();
+        registry = registry::lock();
+        registry.reconsider(block);
+    }
+    if coverage.kept {
+        registry.demote_freed(block);
+    }
+    drop(registry);
+    if is_large {
+        drain::tidy(if coverage.own { Permit::Everyone } else { Permit::Nobody });
+        if coverage.foreign {
+            background::start_unless_forbidden();
+        }
+    }
+}
+
+/// Retires whatever stands in the way of releasing these pages, and says whether nothing does.
+fn may_release(range: Extent) -> bool {
+    let mut registry = registry::lock();
+    let (mut search, mut is_clear, mut has_foreign) = (Search::new(range), true, false);
+    while let Some(region) = registry.regions.next(&mut search) {
+        is_clear = false;
+        has_foreign |= region.kind.get(&registry) == Kind::Foreign;
+        region.blocks_release.set(&registry, true);
+        registry.retire(region);
+    }
+    drop(registry);
+    if has_foreign {
+        foreign::ask_owners(range);
+        // Some owners deregister on the spot.
+        return registry::lock().regions.overlapping(range).next().is_none();
+    }
+    is_clear
+}
+
+impl Registry {
+    fn revoke_over(&mut self, block: Extent) -> Coverage {
+        let (mut search, mut coverage) = (Search::new(block), Coverage::default());
+        while let Some(region) = self.regions.next(&mut search) {
+            let kind = region.kind.get(self);
+            coverage.own |= kind != Kind::Foreign;
+            coverage.kept |= matches!(kind, Kind::KeptLarge | Kind::KeptSmall);
+            coverage.foreign |= kind == Kind::Foreign;
+            if kind.is_revoked_by_free() {
+                self.retire(region);
+            }
+        }
+        coverage
+    }
+
+    /// Puts the kept regions that now cover only freed memory first in line for eviction.
+    fn demote_freed(&mut self, block: Extent) {
+        let mut search = Search::new(block);
+        while let Some(region) = self.regions.next(&mut search) {
+            let is_kept = matches!(region.kind.get(self), Kind::KeptLarge | Kind::KeptSmall);
+            if is_kept && held::is_all_freed(block) && held::is_all_freed(region.extent()) {
+                self.demote(region);
+            }
+        }
+    }
+
+    /// Lets go of the freed memory in a range that nothing holds back any more.
+    /// True if a lease in a slot holds some back; its region has then been marked for attention.
+    pub(super) fn reconsider(&mut self, range: Extent) -> bool {
+        let mut found_slot_lease = false;
+        let let_go = held::reconsider(range, &Policy::current(), |freed, extent| {
+            let (verdict, users) = self.judge_by_regions(freed, extent);
+            if freed == Freed::HeldSpan {
+                return verdict;
+            }
+            let slot_leases =
+                self.slot_leased_regions(users, extent).inspect(|region| region.gate.set_attention(true)).count();
+            found_slot_lease |= slot_leases > 0;
+            let is_leased = slot_leases > 0 || self.leases.overlapping(extent).next().is_some();
+            if is_leased { Verdict::Wait } else { verdict }
+        });
+        self.waiting_bytes -= let_go;
+        found_slot_lease
+    }
+
+    /// What the regions over freed memory allow, and which threads may hold leases on them.
+    fn judge_by_regions(&self, freed: Freed, extent: Extent) -> (Verdict, Users) {
+        let owner_may_keep = freed != Freed::LargeBlock || !waits_for_foreign();
+        let (mut verdict, mut users) = (Verdict::Reuse, Users::default());
+        for region in self.regions.overlapping(extent) {
+            users.0 |= region.gate.users().0;
+            let kind = region.kind.get(self);
+            let is_others = kind == Kind::Foreign || (kind.is_revoked_by_free() && region.loose_leases.get(self) > 0);
+            verdict = verdict.max(match kind {
+                _ if is_others && owner_may_keep => Verdict::ReuseForLargeBlocks,
+                _ if is_others || kind.is_revoked_by_free() => Verdict::Wait,
+                Kind::KeptLarge => Verdict::ReuseForLargeBlocks,
+                _ => Verdict::Reuse,
+            });
+        }
+        (verdict, users)
+    }
+}

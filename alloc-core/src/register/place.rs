@@ -1,0 +1,61 @@
+//! What kind of memory a range is, which decides how it may be cached.
+
+use super::Access;
+use super::registry::SHARED;
+use crate::os::{Extent, KIB, SLICE};
+use crate::span::{Span, State, holder, map};
+
+#[derive(Clone, Copy)]
+pub enum Place {
+    /// Within one small block.
+    Small(&'static Span, Extent),
+    /// Within one large block.
+    Large(&'static Span, Extent),
+    /// Within one of the executable's data segments.
+    Static(Extent),
+    /// Not known to be stable: a stack, a mapping of the program's, a range across blocks.
+    Unknown,
+}
+
+impl Place {
+    #[inline]
+    pub fn of(range: Extent) -> Self {
+        let Some(span) = map::span_at(range.start) else {
+            let segments = SHARED.static_data.get().into_iter().flatten();
+            return segments.copied().find(|segment| segment.contains(range)).map_or(Place::Unknown, Place::Static);
+        };
+        match (span.state(), span.block_at(range.start).filter(|block| block.contains(range))) {
+            (State::Small, Some(block)) => Place::Small(span, block),
+            (State::Large, Some(block)) => Place::Large(span, block),
+            _ => Place::Unknown,
+        }
+    }
+
+    /// Has the heap report the block's `free`, if that takes no lock.
+    #[inline]
+    #[must_use]
+    pub fn try_hold(self) -> bool {
+        match self {
+            Place::Small(span, block) | Place::Large(span, block) => holder::try_hold(span, block.start),
+            Place::Static(_) => true,
+            Place::Unknown => false,
+        }
+    }
+
+    /// Static data has no block to bound a remote key, so only the very bytes that were asked do.
+    #[inline]
+    pub fn needs_exact_bounds(self, access: Access) -> bool {
+        matches!(self, Place::Static(_)) && access.is_remote()
+    }
+
+    /// The key under which a domain's memo files the regions for this range.
+    #[inline]
+    pub fn memo_key(self, range: Extent, access: Access) -> usize {
+        match self {
+            Place::Small(_, block) => block.start,
+            Place::Large(..) => range.start & !(SLICE - 1),
+            _ if access.is_remote() => range.start,
+            _ => range.start & !(4 * KIB - 1),
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Maps more memory, and chooses where.
+//!
+//! The kernel packs mappings downward, so none could grow in place. The heap instead picks addresses
+//! in two empty stretches of the address space, and goes upward: one for huge blocks, each with a gap
+//! behind it, and one for all else. Nothing is reserved, so `ulimit -v` counts only what is in use.
+
+use super::search::{self, Found};
+use super::store::{self, Store, Taken};
+use super::{HUGE, Purpose, Span, State, huge_pages, map, release};
+use crate::os::pages::{self, HUGE_PAGE};
+use crate::os::radix::ADDRESS_LIMIT;
+use crate::os::{Extent, Guard, Isolated, MIB, SLICE};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+/// Relaxed: these are hints, and the kernel refuses an address that is taken.
+struct Stretch {
+    base: AtomicUsize,
+    /// No vacancy is known below this.
+    cursor: AtomicUsize,
+}
+
+/// The general stretch, then the one for huge blocks.
+static STRETCHES: Isolated<[Stretch; 2]> =
+    Isolated([const { Stretch { base: AtomicUsize::new(0), cursor: AtomicUsize::new(0) } }; 2]);
+
+/// Derives the stretches from a stack address, which tells the size of the address space and is random.
+fn choose_stretches() {
+    let probe = 0u8;
+    let top = (&raw const probe).addr().min(ADDRESS_LIMIT);
+    for (stretch, base) in STRETCHES.iter().zip([top / 8 * 3, top / 2]) {
+        // The first mapping is then too short for a huge page, which a small process does not want.
+        let base = base.next_multiple_of(HUGE_PAGE) + HUGE_PAGE / 2;
+        if stretch.base.compare_exchange(0, base, Relaxed, Relaxed).is_ok() {
+            stretch.cursor.store(base, Relaxed);
+        }
+    }
+}
+
+/// Lets the addresses of an unmapped range be used again.
+pub(super) fn note_vacancy(range: Extent) {
+    let distance = |stretch: &&Stretch| range.start.wrapping_sub(stretch.base.load(Relaxed));
+    if let Some(stretch) = STRETCHES.iter().min_by_key(distance).filter(|stretch| distance(stretch) < ADDRESS_LIMIT) {
+        stretch.cursor.fetch_min(range.start, Relaxed);
+    }
+}
+
+/// The first address from `start` with `room` bytes that are neither ours nor a huge block's gap.
+fn find_vacancy(mut start: usize, room: usize, alignment: usize) -> Option<usize> {
+    let end_of_gap = |span: &Span| span.extent().end + if span.len() >= HUGE { span.len() } else { 0 };
+    loop {
+        start = start.max(map::span_at(start.wrapping_sub(1)).map_or(0, end_of_gap)).next_multiple_of(alignment);
+        match map::first_span_in(Extent::at(start, room)) {
+            _ if start + room > ADDRESS_LIMIT => return None,
+            Some(span) => start = end_of_gap(span).max(start + SLICE),
+            None => return Some(start),
+        }
+    }
+}
+
+/// What to map at `start` so that at least `length` bytes are had, best first. More than was asked
+/// saves system calls, and makes whole huge pages.
+fn sizes_at(start: usize, length: usize, mapped: usize) -> [Extent; 2] {
+    let ample = if length >= HUGE { length } else { length.max((mapped / 4).min(HUGE / 2)) };
+    [Extent { start, end: (start + ample).next_multiple_of(HUGE_PAGE) }, Extent::at(start, length)]
+}
+
+/// Maps at least `length` bytes at `start`.
+fn map_from(start: usize, length: usize) -> Result<Extent, i32> {
+    let [ample, exact] = sizes_at(start, length, store::lock().mapped_bytes);
+    pages::map_at(ample).map(|()| ample).or_else(|_| pages::map_at(exact).map(|()| exact))
+}
+
+/// Maps at least `length` bytes at a multiple of `alignment`.
+pub(super) fn map_anywhere(length: usize, alignment: usize) -> Option<Extent> {
+    const TRIES: usize = 3;
+    let is_huge = length >= HUGE;
+    let stretch = &STRETCHES[usize::from(is_huge)];
+    if stretch.cursor.load(Relaxed) == 0 {
+        choose_stretches();
+    }
+    let (room, alignment) = if is_huge { (2 * length, alignment.max(HUGE_PAGE)) } else { (length, alignment) };
+    let mut from = stretch.cursor.load(Relaxed);
+    for _ in 0..TRIES {
+        let Some(start) = find_vacancy(from, room, alignment).filter(|&start| start != 0) else { break };
+        match map_from(start, length) {
+            Ok(mapped) => {
+                stretch.cursor.store(mapped.end, Relaxed);
+                return Some(mapped);
+            }
+            Err(libc::EEXIST) => from = start + room.max(4 * MIB),
+            Err(_) => break,
+        }
+    }
+    pages::map_aligned(length, alignment)
+}
+
+/// Gives a new mapping a span, in transit. On failure the mapping is undone.
+pub(super) fn describe_new(mapping: Extent) -> Option<&'static Span> {
+    let store = map::cover(mapping).then(store::lock_to_split).flatten();
+    let Some(mut store) = store else {
+        // SAFETY: the mapping is new.
+        unsafe { pages::unmap_unused(mapping) };
+        return None;
+    };
+    store.mapped_bytes += mapping.len();
+    let span = store.describe(mapping, State::InTransit);
+    drop(store);
+    map::point(mapping, Some(span));
+    if mapping.len() >= HUGE {
+        release::forget_limits();
+    }
+    Some(span)
+}
+
+/// Adds a new mapping to the free spans, and returns with the lock still held.
+fn adopt(mapping: Extent, is_growth: bool) -> Option<Guard<'static, Store>> {
+    let span = describe_new(mapping)?;
+    huge_pages::advise_new(mapping, is_growth);
+    let ready = store::lock_to_split();
+    let can_split = ready.is_some();
+    let mut store = ready.unwrap_or_else(store::lock);
+    store.give(span, State::Clean, 0);
+    can_split.then_some(store)
+}
+
+/// The rest of [`store::take`], when no free span will do.
+#[cold]
+pub(super) fn take_new(found: Found, length: usize, alignment: usize, purpose: Purpose) -> Option<Taken> {
+    if let Found::Short { range, mapped_end } = found
+        && let Ok(mapping) = map_from(mapped_end, range.end - mapped_end)
+        && let Some(mut store) = adopt(mapping, false)
+        && search::free_run_end(range.start, range.end, purpose) >= range.end
+    {
+        return Some(store.hand_out(range, purpose));
+    }
+    if let Some(mapping) = map_anywhere(length, alignment)
+        && let Some(mut store) = adopt(mapping, false)
+    {
+        // The clean rest of the last mapping may lie just before this one, and is used first.
+        let clean_start = map::span_at(mapping.start).map_or(mapping.start, Span::start);
+        let start = if length >= HUGE { mapping.start } else { clean_start.next_multiple_of(alignment) };
+        return Some(store.hand_out(Extent::at(start, length), purpose));
+    }
+    release::forget_limits();
+    let mut store = store::lock_to_split()?;
+    let range = search::find_anywhere(&store.free, length, alignment, purpose)?;
+    Some(store.hand_out(range, purpose))
+}
+
+/// Grows a large block to `length` bytes where it is, into free spans and unmapped space.
+pub(super) fn extend(span: &'static Span, length: usize) -> Option<()> {
+    let addition = Extent { start: span.extent().end, end: span.start() + length };
+    let mut store = store::lock_to_split()?;
+    let mapped_end = search::free_run_end(addition.start, addition.end, Purpose::Large);
+    if mapped_end < addition.end {
+        let is_vacant = map::span_at(mapped_end).is_none();
+        drop(store);
+        let mapping = is_vacant.then(|| map_from(mapped_end, addition.end - mapped_end).ok())??;
+        store = adopt(mapping, true)?;
+    }
+    store.is_free(addition).then(|| store.extend_large(span, addition))
+}

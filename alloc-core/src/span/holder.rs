@@ -1,0 +1,105 @@
+//! What the heap offers to whoever pins its pages.
+
+use super::store::{self, Store};
+use super::{Span, State, Watch, map};
+use crate::os::meta::Slab;
+use crate::os::{Extent, Isolated};
+use once_cell::race::OnceRef;
+
+/// Each is called with no lock held.
+pub struct Holder {
+    /// A held block was freed. The holder has it now, and gives it back when it may be reused.
+    /// Of a block in a pool span only the start is given.
+    pub freed: fn(&'static Span, Extent),
+    /// The block in use at an address in a pool span.
+    pub pool_block: fn(&'static Span, usize) -> Option<Extent>,
+    /// Whether these pages may leave. After a no, the holder calls [`Store::unblock`] in time.
+    pub may_release: fn(Extent) -> bool,
+    /// The background thread's round. It returns the longest wait until the next.
+    pub tick: fn() -> u64,
+}
+
+struct Holds {
+    holder: OnceRef<'static, Holder>,
+    watches: Slab<Watch>,
+}
+
+static HOLDS: Isolated<Holds> = Isolated(Holds { holder: OnceRef::new(), watches: Slab::new() });
+
+/// Call this before the first hold.
+pub fn install(holder: &'static Holder) {
+    HOLDS.holder.get_or_init(|| holder);
+}
+
+#[inline]
+pub fn get() -> Option<&'static Holder> {
+    HOLDS.holder.get()
+}
+
+pub(super) fn may_release(range: Extent) -> bool {
+    get().is_none_or(|holder| (holder.may_release)(range))
+}
+
+/// Holds the small or large block at `address`, which the caller has, if that takes no lock.
+#[inline]
+#[must_use]
+pub fn try_hold(span: &Span, address: usize) -> bool {
+    if span.block_size() != 0 {
+        // Under the lock the tag is marked before the table shows, so the table implies the mark.
+        return span.watch().map(|watch| watch.held.insert(span.block_index(address))).is_some();
+    }
+    if !span.is_held() {
+        span.set_held(true);
+    }
+    true
+}
+
+/// Holds every block that overlaps the range. False if there is no memory for that.
+/// It may map, so no lock may be held.
+#[must_use]
+pub fn hold(range: Extent) -> bool {
+    let mut rest = range;
+    let mut spare = None;
+    while let Some(stopped_at) = hold_while_equipped(&store::lock(), rest, &mut spare) {
+        rest.start = stopped_at;
+        spare = HOLDS.watches.take();
+        if spare.is_none() {
+            return false;
+        }
+    }
+    if let Some(unused) = spare {
+        // SAFETY: taken above, and attached to no span.
+        unsafe { HOLDS.watches.put(unused) };
+    }
+    true
+}
+
+/// Stops at the first span that needs a table when there is no `spare`.
+fn hold_while_equipped(store: &Store, range: Extent, spare: &mut Option<&'static Watch>) -> Option<usize> {
+    for span in store.spans_in(range) {
+        let part = range.clip(span.extent());
+        match span.state() {
+            State::Large => span.set_held(true),
+            State::Small => {
+                let Some(watch) = span.watch().or_else(|| spare.take()) else { return Some(part.start) };
+                (span.block_index(part.start)..=span.block_index(part.end - 1))
+                    .for_each(|block| watch.held.insert(block));
+                map::mark_watched(span);
+                span.set_watch(Some(watch));
+            }
+            _ => {}
+        }
+    }
+    None
+}
+
+/// Takes the table off a span that has no block in use. Under the store's lock.
+pub(super) fn drop_watch(span: &Span) {
+    if let Some(watch) = span.watch() {
+        debug_assert!(watch.waiting.is_empty());
+        span.set_watch(None);
+        watch.held.clear();
+        // SAFETY: it came from this slab, and the span was its only user.
+        unsafe { HOLDS.watches.put(watch) };
+    }
+}

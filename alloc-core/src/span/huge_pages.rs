@@ -1,0 +1,88 @@
+//! Decides which new memory asks for transparent huge pages.
+//!
+//! They save most page faults and TLB misses, and turn one touched byte into 2 MiB. So the heap asks
+//! while the program has touched most of the memory that it got last, and for a huge block only if
+//! the program has already filled a good part of that much. Advice faults nothing in, so the first
+//! touch still chooses the NUMA node.
+
+use super::{HUGE, State, map, store};
+use crate::os::pages::{self, HUGE_PAGE};
+use crate::os::settings::HUGE_PAGES;
+use crate::os::{Extent, Isolated, MIB, SpinLock, fork};
+
+#[derive(Clone, Copy)]
+struct History {
+    last_mapping: Extent,
+    /// Whether the last memory that could be judged was mostly touched.
+    dense: Option<bool>,
+    /// The most memory that was in use at a time when it was.
+    proven_bytes: usize,
+    discouraged: bool,
+}
+
+static HISTORY: Isolated<SpinLock<History>> = Isolated(SpinLock::new(History {
+    last_mapping: Extent::at(0, 0),
+    dense: None,
+    proven_bytes: 0,
+    discouraged: false,
+}));
+
+pub fn across_fork(phase: fork::Phase) {
+    HISTORY.across_fork(phase);
+}
+
+/// Stops asking by default. A device that is charged for whole huge pages calls this under a tight limit.
+pub fn discourage() {
+    HISTORY.lock().discouraged = true;
+}
+
+/// Samples the part of a range that has been handed out. `None` if there is too little to tell.
+fn is_dense(range: Extent) -> Option<bool> {
+    const SAMPLES: usize = 8;
+    let unused = map::span_at(range.end.wrapping_sub(1)).filter(|last| last.state() == State::Clean);
+    let used = range.clip(Extent { start: 0, end: unused.map_or(range.end, |last| last.start()) });
+    if used.len() < MIB / 2 {
+        return None;
+    }
+    // An odd stride, so that blocks of a round size are not all sampled at their start.
+    let stride = ((used.len() / SAMPLES / HUGE_PAGE) | 1) * HUGE_PAGE;
+    let samples = (used.start..used.end).step_by(stride).map(|start| pages::sample_residency(Extent { start, ..used }));
+    let (resident, seen) = samples.fold((0, 0), |sum, sample| (sum.0 + sample.0, sum.1 + sample.1));
+    (seen > 0).then_some(2 * resident >= seen)
+}
+
+/// Judges the last mapping. `fresh` bytes of the heap are too new to count as filled.
+fn learn(fresh: usize) {
+    let last_mapping = core::mem::take(&mut HISTORY.lock().last_mapping);
+    let Some(dense) = is_dense(last_mapping) else { return };
+    let in_use = store::lock().mapped_bytes.saturating_sub(fresh);
+    let mut history = HISTORY.lock();
+    history.dense = Some(dense);
+    history.proven_bytes = if dense { history.proven_bytes.max(in_use) } else { 0 };
+}
+
+/// Looks at a range for the last time, before its pages go.
+pub(super) fn before_release(range: Extent) {
+    if HISTORY.lock().last_mapping.overlaps(range) {
+        learn(0);
+    }
+}
+
+/// Advises on a new mapping. `is_growth` says that `realloc` wants it, as for a buffer that is full.
+pub(super) fn advise_new(mapping: Extent, is_growth: bool) {
+    if HUGE_PAGES.is("off") {
+        pages::advise_huge(mapping, false);
+        return;
+    }
+    if (HUGE_PAGES.is("on") || would_pay(mapping, is_growth)) && pages::advise_huge(mapping, true) {
+        map::note_huge_advice(mapping);
+    }
+}
+
+fn would_pay(mapping: Extent, is_growth: bool) -> bool {
+    learn(mapping.len());
+    let mut history = HISTORY.lock();
+    history.last_mapping = mapping;
+    let is_credible = is_growth || mapping.len() < HUGE.max(4 * history.proven_bytes);
+    mapping.len() >= HUGE_PAGE && history.dense != Some(false) && is_credible && !history.discouraged
+}

@@ -1,0 +1,102 @@
+//! The address map: from any address to its span, in constant time and with no lock.
+//!
+//! Every slice of every span has an entry. A small span's slices also have a tag, which is all that
+//! the fast path of `free` reads.
+
+use super::Span;
+use crate::os::pages::HUGE_PAGE;
+use crate::os::radix::{self, ADDRESS_LIMIT, LEAF_REACH, LEAF_SLICES, Radix, slice_index};
+use crate::os::{Extent, Isolated, SLICE};
+use core::ptr;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+
+/// The bit of a tag that says that the span has a [`Watch`](super::Watch). The heap owns the others.
+pub const WATCHED: usize = 1 << 63;
+
+#[repr(C)]
+struct Leaf {
+    /// Relaxed: a tag is set before its blocks are handed out, and watched before they are freed.
+    tags: [AtomicUsize; LEAF_SLICES],
+    /// Acquire and release publish the descriptor.
+    spans: [AtomicPtr<Span>; LEAF_SLICES],
+    /// Relaxed: only an estimate rests on it.
+    advised_huge: [AtomicBool; LEAF_REACH / HUGE_PAGE],
+}
+
+// SAFETY: it has only atomics.
+unsafe impl radix::Leaf for Leaf {}
+
+static MAP: Isolated<Radix<Leaf>> = Isolated(Radix::new());
+
+/// Makes room for a range's entries. It may map, so no lock may be held.
+#[must_use]
+pub(super) fn cover(range: Extent) -> bool {
+    MAP.cover(range)
+}
+
+/// Zero, unless the address is in a small span.
+#[inline(always)]
+pub fn tag(address: usize) -> usize {
+    MAP.leaf(address).map_or(0, |leaf| leaf.tags[slice_index(address)].load(Relaxed))
+}
+
+/// The answer stays true under the store's lock, or while the caller has a block in the span.
+#[inline(always)]
+pub fn span_at(address: usize) -> Option<&'static Span> {
+    // SAFETY: an entry is null or a descriptor, which lives for good.
+    unsafe { MAP.leaf(address)?.spans[slice_index(address)].load(Acquire).as_ref() }
+}
+
+/// The first span that overlaps the range.
+pub fn first_span_in(range: Extent) -> Option<&'static Span> {
+    let mut address = range.start & !(SLICE - 1);
+    while address < range.end.min(ADDRESS_LIMIT) {
+        match (MAP.leaf(address), span_at(address)) {
+            (_, Some(span)) => return Some(span),
+            (Some(_), None) => address += SLICE,
+            (None, None) => address = (address / LEAF_REACH + 1) * LEAF_REACH,
+        }
+    }
+    None
+}
+
+pub(super) fn point(range: Extent, span: Option<&'static Span>) {
+    let span = span.map_or(ptr::null_mut(), |span| ptr::from_ref(span).cast_mut());
+    MAP.runs(range, |leaf, slices| leaf.spans[slices].iter().for_each(|entry| entry.store(span, Release)));
+}
+
+fn each_tag(span: &Span, change: impl Fn(&AtomicUsize)) {
+    MAP.runs(span.extent(), |leaf, slices| leaf.tags[slices].iter().for_each(&change));
+}
+
+/// Under the store's lock.
+pub fn clear_tag(span: &Span) {
+    each_tag(span, |entry| entry.store(0, Relaxed));
+}
+
+/// Keeps the [`WATCHED`] bit, which another thread may set meanwhile.
+pub fn set_tag(span: &Span, tag: usize) {
+    each_tag(span, |entry| {
+        let _ = entry.fetch_update(Relaxed, Relaxed, |old| Some(old & WATCHED | tag));
+    });
+}
+
+pub(super) fn mark_watched(span: &Span) {
+    each_tag(span, |entry| {
+        entry.fetch_or(WATCHED, Relaxed);
+    });
+}
+
+fn huge_flag(address: usize) -> Option<&'static AtomicBool> {
+    Some(&MAP.leaf(address)?.advised_huge[address % LEAF_REACH / HUGE_PAGE])
+}
+
+pub(super) fn note_huge_advice(range: Extent) {
+    range.steps(HUGE_PAGE).filter_map(huge_flag).for_each(|flag| flag.store(true, Relaxed));
+}
+
+/// Whether the heap has ever asked for a huge page at this address.
+pub fn was_advised_huge(address: usize) -> bool {
+    huge_flag(address).is_some_and(|flag| flag.load(Relaxed))
+}

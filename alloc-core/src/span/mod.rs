@@ -1,0 +1,25 @@
+//! Spans: runs of slices that hold one large block, many small ones, or nothing.
+//!
+//! This layer knows nothing of devices. Whoever pins pages installs a [`Holder`], which hears of a
+//! held block's `free` and is asked before any page leaves.
+
+pub mod background;
+mod descriptor;
+mod free_spans;
+mod grow;
+pub mod holder;
+pub mod huge_pages;
+pub mod map;
+pub mod release;
+pub mod relocate;
+mod search;
+pub mod store;
+mod watch;
+
+pub use descriptor::{QueueAdapter, Span, SpanQueue, State};
+pub use holder::Holder;
+pub use search::Purpose;
+pub use watch::{MAX_BLOCKS, Watch};
+
+/// From this size a new block gets room to grow behind it, and moves without being copied.
+pub const HUGE: usize = 64 * crate::os::MIB;
