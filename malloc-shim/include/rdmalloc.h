@@ -198,6 +198,7 @@ typedef struct {
     size_t regions, pinned_bytes;
     size_t waiting_bytes, stranded_bytes;             /* parts of pinned_bytes */
     size_t max_bytes, max_regions, max_region_length; /* in force */
+    size_t peak_pinned_bytes;
 } rdmalloc_domain_stats;
 
 typedef struct {

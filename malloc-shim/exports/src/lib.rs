@@ -1,1 +1,15 @@
-//! The C symbols of rdmalloc.
+//! The C symbols of rdmalloc. Whatever links this crate has rdmalloc as its `malloc`.
+
+#![no_std]
+
+mod api;
+mod malloc;
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = {
+    extern "C" fn start() {
+        rdmalloc_core::start();
+    }
+    start
+};

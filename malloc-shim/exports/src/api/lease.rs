@@ -1,0 +1,138 @@
+//! Acquiring and releasing.
+
+use super::domain::{Handle, named};
+use super::{answer, given};
+use core::ffi::{c_int, c_uint};
+use core::mem::MaybeUninit;
+use core::slice;
+use rdmalloc_core::os::Error;
+use rdmalloc_core::register::{self, Access, Glance, Lease, Mode};
+
+type Output<'a> = Option<&'a mut MaybeUninit<Lease>>;
+
+fn parse_mode(flags: c_uint) -> Result<Mode, Error> {
+    match flags & !3 {
+        0 => Ok(Mode { exact: flags & 1 != 0, hit_only: flags & 2 != 0, loose: false }),
+        unknown => Err(Error::new(libc::EINVAL, "flags has unknown bits, of value {}").with(unknown as usize)),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdmalloc_acquire(
+    domain: Handle,
+    address: *const u8,
+    length: usize,
+    access: c_uint,
+    output: Output<'_>,
+) -> c_int {
+    #[cold]
+    #[inline(never)]
+    extern "C" fn after_mistake(
+        domain: Handle,
+        address: *const u8,
+        length: usize,
+        access: c_uint,
+        output: Output<'_>,
+    ) -> c_int {
+        domain.inspect(|domain| domain.retract());
+        after_miss(domain, address, length, access, output)
+    }
+    #[inline(never)]
+    extern "C" fn after_miss(
+        domain: Handle,
+        address: *const u8,
+        length: usize,
+        access: c_uint,
+        output: Output<'_>,
+    ) -> c_int {
+        acquire(domain, address, length, access, 0, output)
+    }
+    match (domain, output) {
+        (Some(named), Some(place)) => match named.glance(address.addr(), length, access) {
+            Glance::Hit(lease) => {
+                place.write(lease);
+                0
+            }
+            Glance::Miss => after_miss(domain, address, length, access, Some(place)),
+            Glance::Mistaken => after_mistake(domain, address, length, access, Some(place)),
+        },
+        (_, output) => after_miss(domain, address, length, access, output),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdmalloc_acquire_with(
+    domain: Handle,
+    address: *const u8,
+    length: usize,
+    access: c_uint,
+    flags: c_uint,
+    output: Output<'_>,
+) -> c_int {
+    acquire(domain, address, length, access, flags, output)
+}
+
+#[inline(always)]
+fn acquire(
+    domain: Handle,
+    address: *const u8,
+    length: usize,
+    access: c_uint,
+    flags: c_uint,
+    output: Output<'_>,
+) -> c_int {
+    answer(|| {
+        let (domain, output) = (named(domain)?, given(output, "the place for the lease is NULL")?);
+        output.write(domain.acquire_with(address, length, Access::from_bits(access)?, parse_mode(flags)?)?);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalloc_acquire_iov(
+    domain: Handle,
+    buffers: *const libc::iovec,
+    count: usize,
+    access: c_uint,
+    flags: c_uint,
+    leases: *mut MaybeUninit<Lease>,
+) -> c_int {
+    answer(|| {
+        let (domain, access, mode) = (named(domain)?, Access::from_bits(access)?, parse_mode(flags)?);
+        if count == 0 {
+            return Ok(());
+        }
+        given(
+            (!buffers.is_null() && !leases.is_null()).then_some(()),
+            "the buffers or the place for the leases is NULL",
+        )?;
+        // SAFETY: the header's contract: both arrays have that many elements.
+        let (buffers, leases) =
+            unsafe { (slice::from_raw_parts(buffers, count), slice::from_raw_parts_mut(leases, count)) };
+        domain.acquire_all(
+            buffers.iter().map(|buffer| (buffer.iov_base.cast_const().cast(), buffer.iov_len)),
+            access,
+            mode,
+            leases,
+        )
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalloc_release(lease: Option<&Lease>) {
+    if let Some(lease) = lease {
+        // SAFETY: the header's contract.
+        unsafe { lease.release_in_place() }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalloc_release_revoke(lease: Option<&Lease>) -> c_int {
+    // SAFETY: the header's contract.
+    answer(|| unsafe { given(lease, "the lease is NULL")?.revoke_in_place() })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdmalloc_invalidate(address: *const u8, length: usize) -> c_int {
+    answer(|| register::invalidate(address, length))
+}
