@@ -1,14 +1,11 @@
-//! `librdmalloc.so` and `librdmalloc.a`: the symbols of `rdmalloc-exports`, and what a library without `std` needs.
+//! `librdmalloc.so`: the symbols of `rdmalloc-exports`, and C++'s operators.
 
 #![no_std]
 
-use rdmalloc_exports as _;
+mod cxx;
 
-#[link(name = "c")]
-unsafe extern "C" {}
+rdmalloc_exports::c_library!();
 
-#[cfg(not(test))]
-#[panic_handler]
-fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
-    rdmalloc_core::os::text::die(format_args!("internal error: {info}"))
-}
+// Without LTO, the unwind tables of Rust's `core` name this function, and the library would not load.
+#[cfg(panic = "abort")]
+core::arch::global_asm!(".weak rust_eh_personality", ".hidden rust_eh_personality", ".set rust_eh_personality, 0");

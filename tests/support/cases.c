@@ -89,6 +89,9 @@ static bool is_chosen(const struct test_case *test, char **files, const char *la
 
 int main(int argc, char **argv) {
     const char *label = getenv("CASES_LABEL") ?: argv[0];
+    /* So that each case starts with no block in use. */
+    static char output[BUFSIZ];
+    setvbuf(stdout, output, _IOLBF, sizeof output);
     reason = mmap(NULL, sizeof *reason, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (reason == MAP_FAILED) abort();
     for (int i = 1; i < argc; i++) {

@@ -98,7 +98,7 @@ build_library() {
   local profile=${1:-release}
   LIB=$WORK/$profile
   [[ ! -d $LIB ]] || return 0
-  cargo build --quiet --profile "$profile" --package rdmalloc-shim
+  cargo build --quiet --profile "$profile" --package rdmalloc-shim --package rdmalloc-static
   mkdir "$LIB"
   cp "$TARGET/$profile"/librdmalloc.{so,a} "$LIB"
   ln -s librdmalloc.so "$LIB/librdmalloc.so.0"
@@ -117,6 +117,18 @@ link_c() {
 
 # preloaded PROGRAM...
 preloaded() { LD_PRELOAD=$LIB/librdmalloc.so "$@"; }
+
+# on_build PROFILE PROGRAM...: runs a linked program on another build than the one it was linked to.
+on_build() { LD_LIBRARY_PATH=$WORK/$1 "${@:2}"; }
+
+# unlimited_pinning COMMAND...: for what pins more than an ordinary user may.
+unlimited_pinning() {
+  local capabilities cap_ipc_lock=14
+  capabilities=0x$(awk '$1 == "CapEff:" {print $2}' /proc/self/status)
+  ((capabilities >> cap_ipc_lock & 1)) || ulimit -l unlimited 2>/dev/null ||
+    cannot_run "needs root, or no memlock limit"
+  "$@"
+}
 
 # as_user PROGRAM...: without privileges, and with an 8 MiB memlock limit.
 as_user() {

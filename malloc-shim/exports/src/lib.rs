@@ -3,7 +3,10 @@
 #![no_std]
 
 mod api;
+mod c_library;
 mod malloc;
+
+pub use c_library::stop_at_panic;
 
 #[used]
 #[unsafe(link_section = ".init_array")]

@@ -1,0 +1,25 @@
+//! What a library without `std` needs.
+
+/// Makes the calling crate a C library with this crate's symbols.
+#[macro_export]
+macro_rules! c_library {
+    () => {
+        #[link(name = "c")]
+        unsafe extern "C" {}
+
+        // Built outside this workspace, a crate lacks its profiles, and only `std` can unwind.
+        #[cfg(panic = "unwind")]
+        extern crate std;
+
+        #[cfg(panic = "abort")]
+        #[panic_handler]
+        fn panic(info: &::core::panic::PanicInfo<'_>) -> ! {
+            $crate::stop_at_panic(info)
+        }
+    };
+}
+
+#[doc(hidden)]
+pub fn stop_at_panic(info: &core::panic::PanicInfo<'_>) -> ! {
+    rdmalloc_core::os::text::die(format_args!("internal error: {info}"))
+}
