@@ -1,19 +1,20 @@
 //! The rdmalloc program.
 //!
-//! `commands` stands on `device` and `system`, and those on `terminal` and `problem`.
+//! `commands` stands on `device`, `system` and `worker`, and those on `terminal` and `problem`.
 
 mod commands;
+mod device;
 mod problem;
-#[allow(dead_code)]
 mod system;
-#[allow(dead_code, unused_imports)]
 mod terminal;
+mod worker;
 
 use clap::{CommandFactory, Parser};
 use commands::manual::{self, examples};
-use commands::{report, run};
+use commands::{demo, doctor, report, run};
 use std::process::ExitCode;
 use terminal::BAD;
+use worker::Task;
 
 const EXAMPLES: &str = "\
 rdmalloc demo
@@ -25,12 +26,24 @@ rdmalloc report stats --html solver.html";
 #[derive(Parser)]
 #[command(name = "rdmalloc", version, after_help = examples(EXAMPLES))]
 enum Command {
+    /// Show a cache by address corrupting real transfers, and rdmalloc getting them right
+    ///
+    /// Runs one workload under the system's malloc, under the mallopt trick and under rdmalloc, each in its own
+    /// process, and counts corrupt transfers, registrations and peak memory.
+    #[command(after_help = examples(demo::EXAMPLES))]
+    Demo(demo::Arguments),
     /// Run a program with rdmalloc as its malloc
     ///
     /// Preloads the library before any that LD_PRELOAD already names, and replaces itself with PROGRAM, so it fits
     /// after mpirun or srun. The exit status is the program's, or 127 if it is not found and 126 if it cannot run.
     #[command(after_help = examples(run::EXAMPLES))]
     Run(run::Arguments),
+    /// Check this machine, and qualify a NIC
+    ///
+    /// Reports devices, limits, preloads and settings, with the cure for each problem, and ends with a real transfer.
+    /// The exit status is 1 if that transfer or a check of --stress fails.
+    #[command(after_help = examples(doctor::EXAMPLES))]
+    Doctor(doctor::Arguments),
     /// Merge the statistics of a job's ranks
     ///
     /// Shows memory, hit rate and time spent registering, the ranks that stand out, and the advice that the figures
@@ -42,12 +55,20 @@ enum Command {
     Completions(manual::Completions),
     #[command(hide = true)]
     ManPages(manual::ManPages),
+    #[command(hide = true, name = demo::Workload::COMMAND)]
+    DemoWorker { task: String },
+    #[command(hide = true, name = doctor::Check::COMMAND)]
+    DoctorWorker { task: String },
 }
 
 fn main() -> ExitCode {
     // SAFETY: the default action needs no handler. With it, `rdmalloc report | head` ends quietly.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
     let outcome = match Command::parse() {
+        Command::Demo(arguments) => demo::main(&arguments),
+        Command::Doctor(arguments) => doctor::main(&arguments),
+        Command::DemoWorker { task } => worker::serve::<demo::Workload>(&task),
+        Command::DoctorWorker { task } => worker::serve::<doctor::Check>(&task),
         Command::Run(arguments) => run::main(&arguments),
         Command::Report(arguments) => report::main(&arguments),
         Command::Completions(arguments) => manual::print_completions(Command::command(), &arguments),

@@ -4,7 +4,8 @@ use anyhow::Result;
 use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
-use clap_mangen::roff::{Roff, roman};
+use clap_mangen::roff::{Roff, bold, roman};
+use rdmalloc_core::os::settings;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -59,7 +60,18 @@ fn write_man_page(command: &Command, folder: &Path) -> Result<()> {
     for example in help_ending.lines().skip(1) {
         ending.text([roman(example.trim())]);
     }
-    ending.control("fi", []).control("SH", ["SEE ALSO"]);
-    ending.text([roman("The manual in share/doc/rdmalloc, which has every RDMALLOC_* setting and the C interface.")]);
+    ending.control("fi", []);
+    if command.has_subcommands() {
+        ending.control("SH", ["ENVIRONMENT"]);
+        for setting in settings::ALL {
+            let default = Some(setting.default_text().to_string()).filter(|default| !default.is_empty());
+            ending
+                .control("TP", [])
+                .text([bold(setting.name), roman(format!(" [default: {}]", default.as_deref().unwrap_or("none")))]);
+            ending.text([roman(setting.help)]);
+        }
+    }
+    ending.control("SH", ["SEE ALSO"]);
+    ending.text([roman("The manual, in share/doc/rdmalloc.")]);
     Ok(ending.to_writer(&mut file)?)
 }

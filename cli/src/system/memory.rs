@@ -3,14 +3,10 @@
 use anyhow::{Context, Result};
 use std::{fs, io};
 
-fn status_field(name: &str) -> Result<String> {
-    let status = fs::read_to_string("/proc/self/status").context("cannot read /proc/self/status")?;
-    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-    Ok(value.with_context(|| format!("/proc/self/status has no {name}"))?.trim().into())
-}
-
 fn status_bytes(name: &str) -> Result<u64> {
-    Ok(status_field(name)?.trim_end_matches(" kB").parse::<u64>()? << 10)
+    let status = fs::read_to_string("/proc/self/status").context("cannot read /proc/self/status")?;
+    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.strip_suffix("kB"));
+    Ok(value.with_context(|| format!("/proc/self/status has no {name}"))?.trim().parse::<u64>()? << 10)
 }
 
 pub fn peak_resident_bytes() -> Result<u64> {
@@ -27,7 +23,7 @@ pub fn pinned_bytes() -> Result<u64> {
 pub struct Memlock {
     pub soft_bytes: Option<u64>,
     pub hard_bytes: Option<u64>,
-    /// False for a process with CAP_IPC_LOCK.
+    /// False without a limit, and for a process with CAP_IPC_LOCK.
     pub enforced: bool,
 }
 
@@ -37,7 +33,8 @@ impl Memlock {
         // SAFETY: `limit` has room for the answer.
         unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
         let finite = |bytes| (bytes != libc::RLIM_INFINITY).then_some(bytes);
-        Self { soft_bytes: finite(limit.rlim_cur), hard_bytes: finite(limit.rlim_max), enforced: !may_pin_freely() }
+        let enforced = rdmalloc_core::os::limits::memlock().is_some();
+        Self { soft_bytes: finite(limit.rlim_cur), hard_bytes: finite(limit.rlim_max), enforced }
     }
 
     /// Lowers the soft limit to `bytes`, unless it is lower already, and returns it.
@@ -50,13 +47,4 @@ impl Memlock {
             _ => Err(io::Error::last_os_error()),
         }
     }
-}
-
-/// The capability counts only in the first user namespace, which maps every id to itself.
-fn may_pin_freely() -> bool {
-    const CAP_IPC_LOCK: u32 = 14;
-    let capabilities = status_field("CapEff").ok().and_then(|bits| u64::from_str_radix(&bits, 16).ok());
-    let in_first_namespace = fs::read_to_string("/proc/self/uid_map")
-        .map_or(true, |map| map.split_whitespace().eq(["0", "0", "4294967295"]));
-    capabilities.is_some_and(|bits| bits >> CAP_IPC_LOCK & 1 == 1) && in_first_namespace
 }

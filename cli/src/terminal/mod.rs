@@ -37,10 +37,13 @@ pub fn printable(text: &str) -> String {
 /// Breaks `text` into lines that fit after `indent` columns, and indents all but the first.
 pub fn wrapped(text: &str, indent: usize) -> String {
     let mut lines: Vec<String> = Vec::new();
-    for word in printable(text).split(' ') {
-        match lines.last_mut() {
-            Some(line) if indent + line.chars().count() + word.chars().count() < WIDTH => *line += &format!(" {word}"),
-            _ => lines.push(word.into()),
+    for paragraph in text.lines() {
+        for (index, word) in printable(paragraph).split(' ').enumerate() {
+            let fits = |line: &&mut String| index > 0 && indent + line.chars().count() + word.chars().count() < WIDTH;
+            match lines.last_mut().filter(fits) {
+                Some(line) => *line += &format!(" {word}"),
+                None => lines.push(word.into()),
+            }
         }
     }
     lines.join(&format!("\n{:indent$}", ""))

@@ -7,6 +7,7 @@ use crate::system::preload;
 use crate::terminal::warn;
 use anyhow::{Context, Result, ensure};
 use clap::ValueHint;
+use rdmalloc_core::os::settings::speaks_for_job;
 use reach::Elf;
 use stack::Stack;
 use std::ffi::{OsStr, OsString};
@@ -63,10 +64,11 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     let variables = [preloading(&library)?, settings(arguments)?].concat();
     let program = &arguments.command[0];
 
-    reach::obstacle(program, &elf).into_iter().for_each(warn);
+    let mut warnings = Vec::from_iter(reach::obstacle(program, &elf));
     for other in preload::preloads().iter().filter(|other| other.competes) {
-        warn(format_args!("{} in {} has a malloc too, which rdmalloc's now hides", other.library, other.named_in));
+        warnings.push(format!("{} in {} has a malloc too, which rdmalloc's now hides", other.library, other.named_in));
     }
+    warnings.into_iter().filter(|_| speaks_for_job()).for_each(warn);
     if arguments.dry_run {
         variables.iter().for_each(|(name, value)| println!("{name}={}", value.display()));
         return Ok(ExitCode::SUCCESS);
