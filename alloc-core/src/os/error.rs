@@ -4,7 +4,6 @@ use core::fmt;
 
 /// The limit that an operation met.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Limit {
     /// A domain's byte budget.
     MaxBytes,

@@ -4,7 +4,7 @@ use super::hints::Hints;
 use super::memo::Memo;
 use super::region::{QueueAdapter, RegionQueue};
 use super::registry::{self, Locked, Registry, SHARED};
-use super::{Device, DomainStats, budget, fork};
+use super::{Device, DomainStats, Estate, budget, fork};
 use crate::os::settings::{IDLE, MAX_BYTES, MAX_REGIONS, REUSE, Setting};
 use crate::os::{Error, Turn, TurnGuard, barrier, image, meta};
 use crate::span::background;
@@ -97,6 +97,7 @@ pub(super) struct Book {
     pub active_bytes: usize,
     pub kept_small_bytes: usize,
     pub counted_leases: usize,
+    pub estate: Option<Estate>,
 }
 
 /// Threads beyond this many share counters, and may lose a count.
@@ -120,6 +121,8 @@ pub struct Domain {
     pub(super) next_expiry: AtomicU64,
     /// Counts closings. Relaxed: it changes only in the domain's turn, and is checked there.
     pub(super) generation: AtomicU32,
+    /// Whether the last release closes it. Relaxed: it is set under the lock, which a release takes first.
+    pub(super) is_abandoned: AtomicBool,
     pub(super) status: Locked<Status>,
     pub(super) setup: Locked<Setup>,
     pub(super) limits: Locked<Limits>,
@@ -177,6 +180,7 @@ impl Domain {
             active_bytes: 0,
             kept_small_bytes: 0,
             counted_leases: 0,
+            estate: None,
         };
         let mut registry = registry::lock();
         // SAFETY: the memory is ours for good. The other fields are valid as zeros, and too large to write.
@@ -230,6 +234,8 @@ impl Domain {
         self.hits.iter().take(registry.tables.count).for_each(|counter| counter.0.store(0, Relaxed));
         self.book.as_mut(registry).stats = DomainStats::ZERO;
         self.next_expiry.store(u64::MAX, Relaxed);
+        self.book.as_mut(registry).estate = None;
+        self.is_abandoned.store(false, Relaxed);
         self.generation.fetch_add(1, Relaxed);
         self.status.set(registry, Status::Closed);
     }

@@ -97,6 +97,7 @@ impl Lease {
         let outcome = self.revoke(domain, slot, region);
         drain::end_turn(domain, turn);
         drain::tidy(Permit::Only(domain));
+        domain.close_if_abandoned();
         outcome
     }
 
@@ -222,7 +223,10 @@ extern "C" fn after_release(region: &'static Region, start: usize, end: usize) {
         registry.attend(region, Extent { start, end });
         let domain = region.domain();
         drop(registry);
-        errno::preserved(|| drain::tidy(domain.map_or(Permit::Nobody, Permit::Through)));
+        errno::preserved(|| {
+            drain::tidy(domain.map_or(Permit::Nobody, Permit::Through));
+            domain.inspect(|domain| domain.close_if_abandoned());
+        });
     }
 }
 
@@ -245,5 +249,6 @@ extern "C" fn release_counted(lease: &Lease) {
         if (drain::settle(permit) || had_waiting) && !is_loose {
             drain::tidy(permit);
         }
+        domain.close_if_abandoned();
     });
 }

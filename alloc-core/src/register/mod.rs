@@ -7,6 +7,7 @@
 //! Every region leaves the same way. It is *retired*, which closes its gate and needs no backend, and
 //! is *drained* by the next call that may call its backend, once it has no lease.
 
+mod abandon;
 mod access;
 mod acquire;
 mod budget;
@@ -34,6 +35,7 @@ mod slot_table;
 mod upkeep;
 mod window;
 
+pub use abandon::Estate;
 pub use access::Access;
 pub use acquire::Mode;
 pub use device::{Device, Keys, Pinning, in_backend_call, within_backend_call};

@@ -75,8 +75,11 @@ impl Domain {
 
     /// After a failure the domain stays open. After a success its record may become another domain.
     pub fn close(&'static self) -> Result<(), Error> {
+        self.close_in_turn(self.take_turn()?)
+    }
+
+    pub(super) fn close_in_turn(&'static self, turn: TurnGuard<'static>) -> Result<(), Error> {
         const LEASED: Error = Error::new(libc::EBUSY, "the domain still has a lease");
-        let turn = self.take_turn()?;
         let close = || {
             if registry::lock().has_leases(self) {
                 return Err(LEASED);
@@ -106,7 +109,7 @@ impl Domain {
 }
 
 impl Registry {
-    fn has_leases(&mut self, domain: &Domain) -> bool {
+    pub(super) fn has_leases(&mut self, domain: &Domain) -> bool {
         domain.book.as_mut(self).counted_leases > 0
             || self.slot_leased_regions(Users::ALL, Extent::ALL).any(|region| region.belongs_to(domain))
     }
@@ -117,7 +120,7 @@ impl Registry {
         }
     }
 
-    fn apply_limits(&mut self, domain: &'static Domain) {
+    pub(super) fn apply_limits(&mut self, domain: &'static Domain) {
         let has_idle_time = domain.limits.get(self).idle() != UNTIL_EVICTED;
         domain.next_expiry.store(if has_idle_time { 0 } else { u64::MAX }, Relaxed);
         self.expire(domain);
