@@ -1,38 +1,23 @@
 //! A global allocator that keeps RDMA and io_uring registrations right.
 
-use rdmalloc_core::heap;
-use std::alloc::{GlobalAlloc, Layout};
+#![warn(missing_docs, missing_debug_implementations, clippy::missing_errors_doc, clippy::missing_panics_doc)]
 
-/// The allocator.
-///
-/// ```
-/// #[global_allocator]
-/// static HEAP: rdmalloc::Rdmalloc = rdmalloc::Rdmalloc;
-/// ```
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Rdmalloc;
+mod domain;
+mod error;
+mod flags;
+mod heap;
+pub mod inspect;
+mod keys;
+mod lease;
+pub mod settings;
+mod startup;
 
-// SAFETY: the heap gives distinct blocks of the size and alignment asked, and never unwinds.
-unsafe impl GlobalAlloc for Rdmalloc {
-    #[inline]
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        heap::allocate_aligned(layout.size(), layout.align())
-    }
+pub use domain::{Backend, Domain, DomainId, Limits, Options, Reuse};
+pub use error::{Error, Limit, Rejected, Result};
+pub use flags::{Access, Mode};
+pub use heap::{Rdmalloc, is_live, trim};
+pub use keys::Keys;
+pub use lease::{Lease, invalidate};
 
-    #[inline]
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        heap::allocate_zeroed(layout.size(), layout.align())
-    }
-
-    #[inline]
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { heap::free_sized(block, layout.size()) }
-    }
-
-    #[inline]
-    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        // SAFETY: the caller's promise.
-        unsafe { heap::reallocate(block, size, layout.align()) }
-    }
-}
+/// The release that this is.
+pub const VERSION: &str = rdmalloc_core::VERSION;

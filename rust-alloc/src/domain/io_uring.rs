@@ -1,0 +1,44 @@
+//! io_uring's fixed buffers.
+
+use super::{Domain, Options};
+use crate::{Error, Result};
+use rdmalloc_core::backend::io_uring;
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+/// io_uring.
+impl Domain {
+    /// Opens a domain over a ring. It makes the ring's buffer table, and removes it when it closes.
+    ///
+    /// A region is one slot, named by [`Keys::buffer_index`](crate::Keys::buffer_index). The domain has
+    /// its own descriptor, so the ring may be dropped first.
+    ///
+    /// # Errors
+    /// The descriptor is not a ring, the ring has a table already, or the kernel is older than 5.19.
+    pub fn io_uring(ring: impl AsFd, options: Options) -> Result<Self> {
+        Self::over_ring(ring.as_fd(), 0..0, options)
+    }
+
+    /// As [`io_uring`](Self::io_uring), over some slots of a table that you or your runtime made. Nothing
+    /// else should change those slots until the domain is closed, or transfers through them fail.
+    ///
+    /// # Errors
+    /// The range is empty, the descriptor is not a ring, or its table lacks those slots.
+    pub fn io_uring_slots(ring: impl AsFd, slots: Range<u16>, options: Options) -> Result<Self> {
+        if slots.is_empty() {
+            return Err(Error::new(libc::EINVAL, "the range of slots is empty"));
+        }
+        Self::over_ring(ring.as_fd(), slots, options)
+    }
+
+    fn over_ring(ring: BorrowedFd<'_>, slots: Range<u16>, options: Options) -> Result<Self> {
+        let ring = ring.try_clone_to_owned().map_err(|error| {
+            let errno = error.raw_os_error().unwrap_or(libc::EBADF);
+            Error::composed(errno, format!("the ring's descriptor cannot be duplicated: {error}"))
+        })?;
+        let (first, count) = (slots.start.into(), (slots.end - slots.start).into());
+        // SAFETY: the domain owns the descriptor. If other code changes a slot, no memory is at risk:
+        // the kernel checks every transfer against the range that the slot then has.
+        Self::adopt(unsafe { io_uring::open(ring.as_raw_fd(), first, count, &options.to_core()?) }, ring)
+    }
+}

@@ -1,0 +1,160 @@
+//! Borrowed leases: the thin form of the C calls.
+
+use crate::{Access, Domain, Error, Keys, Mode, Rejected, Result};
+use rdmalloc_core::register::{self, Glance};
+use std::fmt;
+use std::marker::PhantomData;
+use std::mem::{self, ManuallyDrop};
+
+/// Keeps a region registered until it is dropped.
+///
+/// A lease only names memory to the device. Whoever posts a transfer must keep the lease, and leave
+/// the memory alone, until the transfer ends. It may move to another thread and outlive its [`Domain`].
+#[must_use = "dropping a lease releases it"]
+pub struct Lease<'memory> {
+    held: ManuallyDrop<register::Lease>,
+    memory: PhantomData<&'memory [u8]>,
+}
+
+impl Lease<'_> {
+    #[inline(always)]
+    fn new(held: register::Lease) -> Self {
+        Self { held: ManuallyDrop::new(held), memory: PhantomData }
+    }
+
+    /// The keys of its region.
+    #[inline]
+    #[must_use]
+    pub fn keys(&self) -> Keys {
+        Keys(self.held.keys)
+    }
+
+    /// Releases the lease and deregisters its region: after a success the key is dead.
+    ///
+    /// # Errors
+    /// The lease comes back, still held, if the backend fails, or with EBUSY if another lease or a
+    /// pool shares the key, which never happens under [`Mode::EXACT`].
+    pub fn revoke(mut self) -> Result<(), Rejected<Self>> {
+        self.revoke_in_place().map_err(|error| error.giving_back(self))
+    }
+
+    /// After a success this is the lease on no bytes.
+    pub(crate) fn revoke_in_place(&mut self) -> Result<()> {
+        // SAFETY: after a success it is replaced.
+        unsafe { self.held.revoke_in_place() }.map_err(Error::from_core)?;
+        mem::forget(mem::replace(self, Self::new(register::Lease::EMPTY)));
+        Ok(())
+    }
+}
+
+impl Drop for Lease<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: this is its last use.
+        unsafe { self.held.release_in_place() }
+    }
+}
+
+impl fmt::Debug for Lease<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_tuple("Lease").field(&self.keys()).finish()
+    }
+}
+
+/// Borrowed leases.
+impl Domain {
+    /// Leases memory for the local device to read. A warm call takes no lock.
+    ///
+    /// Any memory that the backend accepts works. What is not known to be stable, such as a stack, is
+    /// registered for the lease's length only.
+    ///
+    /// # Errors
+    /// The backend refuses the memory, or a limit is met that no eviction cures; see [`Error::limit`].
+    #[inline]
+    pub fn acquire<'memory, T>(&self, memory: &'memory [T]) -> Result<Lease<'memory>> {
+        self.lease(memory.as_ptr().cast(), size_of_val(memory), Access::LOCAL_READ, Mode::empty())
+    }
+
+    /// Leases memory for the local device to read and write. Take a pointer to it first, if you need one.
+    ///
+    /// # Errors
+    /// As for [`acquire`](Self::acquire).
+    #[inline]
+    pub fn acquire_mut<'memory, T>(&self, memory: &'memory mut [T]) -> Result<Lease<'memory>> {
+        self.lease(memory.as_mut_ptr().cast(), size_of_val(memory), Access::LOCAL_WRITE, Mode::empty())
+    }
+
+    /// As [`acquire`](Self::acquire), but it never calls or waits for the backend. `None` is a miss.
+    #[inline]
+    pub fn try_acquire<'memory, T>(&self, memory: &'memory [T]) -> Option<Lease<'memory>> {
+        self.lease(memory.as_ptr().cast(), size_of_val(memory), Access::LOCAL_READ, Mode::TRY).ok()
+    }
+
+    /// Leases each of a list of buffers for the local device to read, or none.
+    ///
+    /// # Errors
+    /// As for [`acquire`](Self::acquire).
+    pub fn acquire_all<'memory, T: 'memory>(
+        &self,
+        buffers: impl IntoIterator<Item = &'memory [T]>,
+    ) -> Result<Vec<Lease<'memory>>> {
+        buffers.into_iter().map(|buffer| self.acquire(buffer)).collect()
+    }
+
+    /// Leases `length` bytes with any rights, as `rdmalloc_acquire_with` does.
+    ///
+    /// A heap block that is freed under the lease is not reused until the lease ends.
+    ///
+    /// # Errors
+    /// As for [`acquire`](Self::acquire); EINVAL for unknown bits or a range that wraps around.
+    ///
+    /// # Safety
+    /// - If the range is in the heap, its block is not freed before this call returns.
+    /// - A key with remote rights may outlast the lease, and without [`Mode::EXACT`] may cover the whole
+    ///   block, or under [`Reuse::Keep`](crate::Reuse::Keep) other blocks and their next owners. Until
+    ///   the key is [revoked](Lease::revoke), no peer may use it against Rust's rules for that memory.
+    #[inline]
+    pub unsafe fn acquire_raw(
+        &self,
+        address: *const u8,
+        length: usize,
+        access: Access,
+        mode: Mode,
+    ) -> Result<Lease<'static>> {
+        self.lease(address, length, access, mode)
+    }
+
+    #[inline(always)]
+    pub(crate) fn lease(
+        &self,
+        address: *const u8,
+        length: usize,
+        access: Access,
+        mode: Mode,
+    ) -> Result<Lease<'static>> {
+        if mode.difference(Mode::TRY).is_empty() {
+            match self.core().glance(address.expose_provenance(), length, access.bits()) {
+                Glance::Hit(held) => return Ok(Lease::new(held)),
+                Glance::Mistaken => self.core().retract(),
+                Glance::Miss => {}
+            }
+        }
+        self.lease_slowly(address, length, access, mode)
+    }
+
+    #[inline(never)]
+    fn lease_slowly(&self, address: *const u8, length: usize, access: Access, mode: Mode) -> Result<Lease<'static>> {
+        let held = self.core().acquire_with(address, length, access.to_core()?, mode.to_core()?);
+        held.map(Lease::new).map_err(Error::from_core)
+    }
+}
+
+/// Deregisters every region, of any domain, that overlaps a range. Call it before you remap or discard
+/// heap or static memory.
+///
+/// # Errors
+/// EBUSY under a lease, in a pool, or until a domain that [defers](crate::Options::defer) has made
+/// progress; EIO if the backend fails.
+pub fn invalidate(address: *const u8, length: usize) -> Result<()> {
+    register::invalidate(address, length).map_err(Error::from_core)
+}
