@@ -78,7 +78,7 @@ unsafe extern "C" fn free_rarely(address: usize) {
         }
         (State::Large, _) if address == span.start() => large::free(span),
         (State::Large, _) => text::misuse(address, "free of a pointer into the middle of a block"),
-        (State::Pool, _) => pass_to_holder(span, Extent::at(address, 0)),
+        (State::Pool, _) => (holder::get().expect("only a holder has pools").pool_freed)(span, address),
         (State::Lost, _) => {}
         _ => text::misuse(address, "double free"),
     }

@@ -32,6 +32,10 @@ unsafe fn reallocate_large(pointer: *mut u8, size: usize, alignment: usize) -> *
     let Some(span) = map::span_at(address).filter(|_| usable > 0) else {
         text::misuse(address, "realloc of a pointer that is not from rdmalloc, or that was freed");
     };
+    if span.state() == State::Pool && size <= usable {
+        // A copy would not be in the pool.
+        return pointer;
+    }
     if span.state() == State::Large && (size > MAX_SMALL / 2 || alignment > SLICE) {
         if address != span.start() {
             text::misuse(address, "realloc of a pointer into the middle of a block");

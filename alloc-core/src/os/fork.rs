@@ -19,7 +19,6 @@ pub enum Rank {
     Statistics,
     Interposer,
     Notifier,
-    Pools,
     Registry,
     Heap,
 }

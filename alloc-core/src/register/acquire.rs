@@ -98,6 +98,9 @@ impl Domain {
         if let Some(larger) = larger_memo {
             self.memo.grow(&registry, larger, |key, region| registry.is_memorable(self, key, region));
         }
+        if matches!(request.place, Place::Unknown) {
+            registry.hold_pool_blocks(request.range);
+        }
         let found = registry.find(self, request, record);
         drop(registry);
         let outcome = match found {

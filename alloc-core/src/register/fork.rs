@@ -34,6 +34,7 @@ impl Registry {
             // Even a closed one's turn may belong to a thread that is not here.
             domain.status.set(self, Status::Inherited);
         }
+        self.disown_pools();
         let mut search = Search::new(Extent::ALL);
         while let Some(region) = self.regions.next(&mut search) {
             region.gate.close();

@@ -4,15 +4,16 @@ use super::drain::{self, Permit};
 use super::gate::Users;
 use super::intervals::Search;
 use super::region::Kind;
-use super::registry::{self, Registry};
-use super::{foreign, upkeep};
+use super::registry::{self, Lock, Registry};
+use super::{foreign, pool, upkeep};
 use crate::heap::held::{self, Freed, Verdict};
 use crate::os::settings::REUSE;
 use crate::os::{Extent, barrier};
 use crate::span::release::{self, Policy};
 use crate::span::{Holder, Span, State, background};
 
-pub static HOLDER: Holder = Holder { freed, pool_block: |_, _| None, may_release, tick: upkeep::tick };
+pub static HOLDER: Holder =
+    Holder { freed, pool_freed: pool::free, pool_block: pool::block_in_use, may_release, tick: upkeep::tick };
 
 /// Whether a large block waits for other code's regions too.
 fn waits_for_foreign() -> bool {
@@ -21,8 +22,9 @@ fn waits_for_foreign() -> bool {
 
 /// What lay over a block when it was freed.
 #[derive(Default)]
-struct Coverage {
+pub struct Coverage {
     own: bool,
+    pub revoked: bool,
     kept: bool,
     foreign: bool,
 }
@@ -38,18 +40,11 @@ fn freed(span: &'static Span, block: Extent) {
     }
     let mut registry = registry::lock();
     held::begin_waiting(span, block);
-    registry.waiting_bytes += block.len();
     let coverage = registry.revoke_over(block);
     if coverage.foreign && !(is_large && waits_for_foreign()) {
         registry.foreign_reuses += 1;
     }
-    if registry.reconsider(block) {
-        // After the barrier, a release either shows or has seen the call for attention.
-        drop(registry);
-        barrier::heavy();
-        registry = registry::lock();
-        registry.reconsider(block);
-    }
+    let mut registry = wait_or_let_go(registry, block);
     if coverage.kept {
         registry.demote_freed(block);
     }
@@ -60,6 +55,19 @@ fn freed(span: &'static Span, block: Extent) {
             background::start_unless_forbidden();
         }
     }
+}
+
+/// Counts a block that has begun to wait, and lets it go at once if nothing holds it back.
+pub fn wait_or_let_go(mut registry: Lock, block: Extent) -> Lock {
+    registry.waiting_bytes += block.len();
+    if registry.reconsider(block) {
+        // After the barrier, a release either shows or has seen the call for attention.
+        drop(registry);
+        barrier::heavy();
+        registry = registry::lock();
+        registry.reconsider(block);
+    }
+    registry
 }
 
 /// Retires whatever stands in the way of releasing these pages, and says whether nothing does.
@@ -82,7 +90,7 @@ fn may_release(range: Extent) -> bool {
 }
 
 impl Registry {
-    fn revoke_over(&mut self, block: Extent) -> Coverage {
+    pub(super) fn revoke_over(&mut self, block: Extent) -> Coverage {
         let (mut search, mut coverage) = (Search::new(block), Coverage::default());
         while let Some(region) = self.regions.next(&mut search) {
             let kind = region.kind.get(self);
@@ -90,6 +98,7 @@ impl Registry {
             coverage.kept |= matches!(kind, Kind::KeptLarge | Kind::KeptSmall);
             coverage.foreign |= kind == Kind::Foreign;
             if kind.is_revoked_by_free() {
+                coverage.revoked = true;
                 self.retire(region);
             }
         }
@@ -111,7 +120,7 @@ impl Registry {
     /// True if a lease in a slot holds some back; its region has then been marked for attention.
     pub(super) fn reconsider(&mut self, range: Extent) -> bool {
         let mut found_slot_lease = false;
-        let let_go = held::reconsider(range, &Policy::current(), |freed, extent| {
+        let mut judge = |freed, extent| {
             let (verdict, users) = self.judge_by_regions(freed, extent);
             if freed == Freed::HeldSpan {
                 return verdict;
@@ -121,7 +130,10 @@ impl Registry {
             found_slot_lease |= slot_leases > 0;
             let is_leased = slot_leases > 0 || self.leases.overlapping(extent).next().is_some();
             if is_leased { Verdict::Wait } else { verdict }
-        });
+        };
+        // A pool's pages stay, so its blocks never wait for other code's regions.
+        let let_go = held::reconsider(range, &Policy::current(), &mut judge)
+            + self.reconsider_pool_blocks(range, |block| judge(Freed::SmallBlock, block) != Verdict::Wait);
         self.waiting_bytes -= let_go;
         found_slot_lease
     }
@@ -137,6 +149,8 @@ impl Registry {
             verdict = verdict.max(match kind {
                 _ if is_others && owner_may_keep => Verdict::ReuseForLargeBlocks,
                 _ if is_others || kind.is_revoked_by_free() => Verdict::Wait,
+                // Only a pool that failed to open leaves its region over a large block.
+                Kind::Pool if freed == Freed::LargeBlock => Verdict::Wait,
                 Kind::KeptLarge => Verdict::ReuseForLargeBlocks,
                 _ => Verdict::Reuse,
             });

@@ -64,7 +64,11 @@ impl Domain {
     /// thread that is new to the region, or beside leases that the thread holds already.
     #[inline]
     pub(super) fn search(&self, range: Extent, place: Place, access: Access) -> Option<Lease> {
-        let hint = matches!(place, Place::Large(..)).then(|| self.hints.get(range.start)).flatten();
+        let hint = match place {
+            Place::Large(..) => self.hints.get(range.start),
+            Place::Pooled(block) => Some(block.chunk.region()).filter(|region| region.belongs_to(self)),
+            _ => None,
+        };
         let candidates = hint.into_iter().chain(self.memo.candidates(place.memo_key(range, access)));
         candidates.filter(|region| region.grants(access.bits())).find_map(|region| {
             let seat = slot_table::vacant_seat().filter(|_| place.try_hold())?;

@@ -180,6 +180,7 @@ impl Registry {
         let state = match (region.kind.get(self), region.stage.get(self)) {
             (Kind::Foreign, _) => RegionState::Foreign,
             (Kind::Transient, Stage::Active) => RegionState::Uncached,
+            (Kind::Pool, Stage::Active) => RegionState::Pool,
             (_, Stage::Active) => RegionState::Cached,
             (_, Stage::Stranded) => RegionState::Stranded,
             _ => RegionState::Waiting,
@@ -233,7 +234,7 @@ pub fn stats() -> Stats {
     let store = store::lock();
     Stats {
         mapped_bytes: store.mapped_bytes,
-        live_bytes: small_bytes + store.large_bytes,
+        live_bytes: small_bytes + store.large_bytes + registry.live_pool_bytes(),
         kept_bytes: store.kept_bytes(),
         waiting_bytes: registry.waiting_bytes,
         metadata_bytes,

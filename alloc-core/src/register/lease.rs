@@ -6,7 +6,7 @@
 use super::acquire::Request;
 use super::drain::{self, Permit};
 use super::intervals::{Interval, Member};
-use super::region::{Region, Stage};
+use super::region::{Kind, Region, Stage};
 use super::registry::{self, Locked, Registry, SHARED};
 use super::slot::{Claim, Slot};
 use super::{Domain, Keys};
@@ -60,6 +60,12 @@ impl Lease {
         Some(slot)
     }
 
+    /// Its region, unless it is empty.
+    pub(super) fn region(&self) -> Option<&'static Region> {
+        // SAFETY: a held slot has the address of a region.
+        self.held_slot().map(|slot| unsafe { Region::at(slot.own_claim().region) })
+    }
+
     #[inline(always)]
     pub fn release(self) {
         // SAFETY: it is consumed.
@@ -89,9 +95,7 @@ impl Lease {
     /// # Safety
     /// After a success it is not used again.
     pub unsafe fn revoke_in_place(&self) -> Result<(), Error> {
-        let Some(slot) = self.held_slot() else { return Ok(()) };
-        // SAFETY: a held slot has the address of a region.
-        let region = unsafe { Region::at(slot.own_claim().region) };
+        let Some((slot, region)) = self.held_slot().zip(self.region()) else { return Ok(()) };
         let domain = region.domain().expect("a leased region has a domain");
         let turn = domain.take_turn()?;
         let outcome = self.revoke(domain, slot, region);
@@ -105,6 +109,9 @@ impl Lease {
         const SHARED_KEY: Error =
             Error::new(libc::EBUSY, "the key is shared with another lease; an exact one never is");
         let mut registry = registry::lock();
+        if region.kind.get(&registry) == Kind::Pool {
+            return Err(Error::new(libc::EBUSY, "the key is a pool's, and is shared by all of its blocks"));
+        }
         if registry.lease_count(region) > 1 {
             return Err(SHARED_KEY);
         }

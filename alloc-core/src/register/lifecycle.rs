@@ -28,7 +28,7 @@ impl Registry {
     /// The queue that a region is in, by its stage.
     fn queue_of(&mut self, region: &Region) -> Option<&mut RegionQueue> {
         match (region.stage.get(self), region.counted_leases.get(self)) {
-            (Stage::Active, 0) => Some(&mut self.book(region).evictable),
+            (Stage::Active, 0) if region.kind.get(self) != Kind::Pool => Some(&mut self.book(region).evictable),
             (Stage::Queued, _) => Some(&mut self.book(region).queued),
             (Stage::Stranded, _) => Some(&mut self.book(region).stranded),
             _ => None,
@@ -131,10 +131,12 @@ impl Registry {
     }
 
     pub(super) fn drop_counted_lease(&mut self, region: &'static Region) {
-        let stage = region.stage.get(self);
-        if stage == Stage::Active
-            && (region.kind.get(self) == Kind::Transient || region.own_domain().limits.get(self).idle() == AT_RELEASE)
-        {
+        let ends_with_lease = match region.kind.get(self) {
+            Kind::Transient => true,
+            Kind::Pool => false,
+            _ => region.own_domain().limits.get(self).idle() == AT_RELEASE,
+        };
+        if ends_with_lease && region.stage.get(self) == Stage::Active {
             self.retire(region);
         }
         region.counted_leases.update(self, |count| count - 1);

@@ -28,7 +28,8 @@ impl Registry {
                 }
         };
         let first_byte = Extent::at(range.start, 1);
-        let region = self.regions.overlapping(first_byte).filter(|_| !matches!(place, Place::Unknown)).find(serves)?;
+        let may_share = !matches!(place, Place::Unknown | Place::NewChunk);
+        let region = self.regions.overlapping(first_byte).filter(|_| may_share).find(serves)?;
         if !mode.exact {
             self.remember(domain, region, request, first_byte);
         }
@@ -38,6 +39,10 @@ impl Registry {
 
     /// Lets the next such request find the region without the lock.
     pub(super) fn remember(&self, domain: &Domain, region: &'static Region, request: &Request, slices: Extent) {
+        if region.kind.get(self) == Kind::Pool {
+            // Its blocks lead to it.
+            return;
+        }
         if region.kind.get(self).takes_hints() {
             // Two regions that share a slice must not take its hint from each other at every turn.
             let is_new = slices == region.extent();

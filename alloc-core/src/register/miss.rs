@@ -38,7 +38,7 @@ impl Domain {
                     let (scope, error) = describe_refusal(errno);
                     (scope, 1usize.checked_shl(refusals - 1).unwrap_or(0), error)
                 }
-                Setback::Backend(_) if plan.kind != Kind::Transient => {
+                Setback::Backend(_) if !matches!(plan.kind, Kind::Transient | Kind::Pool) => {
                     ambition = Ambition::Literal;
                     continue;
                 }
@@ -138,7 +138,8 @@ impl Domain {
         let mut registry = registry::lock();
         registry.count(self, |stats| {
             stats.backend_ns += took;
-            *if result.is_ok() { &mut stats.misses } else { &mut stats.failed_registrations } += 1;
+            stats.misses += u64::from(result.is_ok() && plan.kind != Kind::Pool);
+            stats.failed_registrations += u64::from(result.is_err());
         });
         lease.keys = result.inspect_err(|_| {
             registry.retire(region);

@@ -28,6 +28,7 @@ mod lookup;
 mod memo;
 mod miss;
 mod place;
+mod pool;
 mod region;
 mod registry;
 mod slot;
@@ -46,5 +47,6 @@ pub use inspect::{
     DomainStats, RegionInfo, RegionState, SpanInfo, SpanState, Stats, query, regions, spans, stats, total_stats,
 };
 pub use lease::Lease;
+pub use pool::{Pool, PoolOptions};
 pub(crate) use upkeep::apply_settings;
 pub use upkeep::{invalidate, make_room, trim};

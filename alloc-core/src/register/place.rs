@@ -1,7 +1,7 @@
 //! What kind of memory a range is, which decides how it may be cached.
 
-use super::Access;
 use super::registry::SHARED;
+use super::{Access, pool};
 use crate::os::{Extent, KIB, SLICE};
 use crate::span::{Span, State, holder, map};
 
@@ -11,6 +11,10 @@ pub enum Place {
     Small(&'static Span, Extent),
     /// Within one large block.
     Large(&'static Span, Extent),
+    /// Within one block of a pool.
+    Pooled(pool::Block),
+    /// All of a chunk that a pool is about to add.
+    NewChunk,
     /// Within one of the executable's data segments.
     Static(Extent),
     /// Not known to be stable: a stack, a mapping of the program's, a range across blocks.
@@ -27,6 +31,10 @@ impl Place {
         match (span.state(), span.block_at(range.start).filter(|block| block.contains(range))) {
             (State::Small, Some(block)) => Place::Small(span, block),
             (State::Large, Some(block)) => Place::Large(span, block),
+            (State::Pool, _) => {
+                let block = pool::Chunk::of(span).and_then(|chunk| chunk.block_in_use(range.start));
+                block.filter(|block| block.extent().contains(range)).map_or(Place::Unknown, Place::Pooled)
+            }
             _ => Place::Unknown,
         }
     }
@@ -37,7 +45,11 @@ impl Place {
     pub fn try_hold(self) -> bool {
         match self {
             Place::Small(span, block) | Place::Large(span, block) => holder::try_hold(span, block.start),
-            Place::Static(_) => true,
+            Place::Pooled(block) => {
+                block.hold();
+                true
+            }
+            Place::NewChunk | Place::Static(_) => true,
             Place::Unknown => false,
         }
     }
@@ -53,6 +65,7 @@ impl Place {
     pub fn memo_key(self, range: Extent, access: Access) -> usize {
         match self {
             Place::Small(_, block) => block.start,
+            Place::Pooled(block) => block.extent().start,
             Place::Large(..) => range.start & !(SLICE - 1),
             _ if access.is_remote() => range.start,
             _ => range.start & !(4 * KIB - 1),

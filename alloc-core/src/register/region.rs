@@ -14,7 +14,7 @@ use intrusive_collections::{LinkedList, LinkedListLink, intrusive_adapter};
 /// What a region covers, and so what its memory's `free` does to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kind {
-    /// One small block, under `revoke` or with remote rights.
+    /// One small block, under `revoke` or with remote rights; or one block of a pool, with other rights.
     SmallBlock,
     /// All or part of one large block, under `revoke`.
     LargeBlock,
@@ -24,6 +24,8 @@ pub enum Kind {
     KeptLarge,
     /// Any heap memory around small blocks, for local access under `keep`.
     KeptSmall,
+    /// A pool's chunk. Only its pool retires it, so it is in no eviction queue.
+    Pool,
     /// The executable's data.
     Static,
     /// Memory that is not known to be stable. It ends with its lease.
@@ -163,6 +165,10 @@ impl Region {
     #[inline(always)]
     pub fn grants(&self, access_bits: u32) -> bool {
         self.access.load(Relaxed) == access_bits | Access::LOCAL_WRITE.bits()
+    }
+
+    pub fn is_of_open_pool(&self, registry: &Registry) -> bool {
+        self.kind.get(registry) == Kind::Pool && self.is_charged.get(registry)
     }
 
     /// Whether a slot holds a lease on it, rather than a hit that is about to fail.

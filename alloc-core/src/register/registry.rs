@@ -3,6 +3,7 @@
 use super::gate::Users;
 use super::intervals::Intervals;
 use super::lease::Record;
+use super::pool::Pools;
 use super::region::{Region, Stage};
 use super::slot_table::Tables;
 use super::{Domain, DomainStats};
@@ -18,6 +19,7 @@ pub struct Registry {
     /// The ranges of the counted leases that keep their blocks from reuse.
     pub leases: Intervals<Record>,
     pub tables: Tables,
+    pub pools: Pools,
     /// Closed domains stay in this list, for reuse.
     pub newest_domain: Option<&'static Domain>,
     pub retirements: u64,
@@ -49,6 +51,7 @@ pub static SHARED: Isolated<Shared> = Isolated(Shared {
         regions: Intervals::new(),
         leases: Intervals::new(),
         tables: Tables::EMPTY,
+        pools: Pools::EMPTY,
         newest_domain: None,
         retirements: 0,
         totals: DomainStats::ZERO,

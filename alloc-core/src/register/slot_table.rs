@@ -115,6 +115,11 @@ fn attach() -> Option<&'static Seat> {
     Some(&table.seats[0])
 }
 
+/// A small number that no other running thread has. At a thread's first call no lock may be held.
+pub fn thread_index() -> Option<usize> {
+    Seat::current().or_else(attach).map(Seat::thread_index)
+}
+
 /// A seat of this thread's that is not held. At a thread's first call no lock may be held.
 #[inline]
 pub fn vacant_seat() -> Option<&'static Seat> {

@@ -14,7 +14,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 impl Domain {
     /// Runs `work` in the domain's turn, and then gives back the memory that it set free.
-    fn in_turn(&'static self, work: impl FnOnce(&TurnGuard<'_>) -> Result<(), Error>) -> Result<(), Error> {
+    pub(super) fn in_turn(&'static self, work: impl FnOnce(&TurnGuard<'_>) -> Result<(), Error>) -> Result<(), Error> {
         let turn = self.take_turn()?;
         let outcome = work(&turn);
         drain::end_turn(self, turn);
@@ -81,6 +81,9 @@ impl Domain {
     pub(super) fn close_in_turn(&'static self, turn: TurnGuard<'static>) -> Result<(), Error> {
         const LEASED: Error = Error::new(libc::EBUSY, "the domain still has a lease");
         let close = || {
+            if registry::lock().has_pool(self) {
+                return Err(Error::new(libc::EBUSY, "the domain still has a pool"));
+            }
             if registry::lock().has_leases(self) {
                 return Err(LEASED);
             }
@@ -148,6 +151,9 @@ pub fn invalidate(address: *const u8, length: usize) -> Result<(), Error> {
         return Ok(());
     }
     let mut registry = registry::lock();
+    if registry.own_regions_over(range).any(|region| region.is_of_open_pool(&registry)) {
+        return Err(Error::new(libc::EBUSY, "the range lies in a pool, which stays registered until it is closed"));
+    }
     if registry.own_regions_over(range).any(|region| registry.lease_count(region) > 0) {
         return Err(Error::new(libc::EBUSY, "a region over the range is leased"));
     }

@@ -44,11 +44,12 @@ impl Registry {
         let is_cached = ambition > Ambition::Literal && domain.limits.get(self).idle() != AT_RELEASE;
         let kind = match place {
             Place::Unknown => Kind::Transient,
+            Place::NewChunk => Kind::Pool,
             _ if !is_cached => Kind::Transient,
             _ if request.mode.exact => Kind::Exact,
             Place::Static(_) => Kind::Static,
             Place::Small(..) if keeps && !request.access.is_remote() => Kind::KeptSmall,
-            Place::Small(..) => Kind::SmallBlock,
+            Place::Small(..) | Place::Pooled(_) => Kind::SmallBlock,
             Place::Large(..) if keeps => Kind::KeptLarge,
             Place::Large(..) => Kind::LargeBlock,
         };
@@ -62,7 +63,8 @@ impl Registry {
             (_, Place::Small(_, block)) => block,
             (_, Place::Large(_, block)) => self.window_in_large(domain, &exact, block, cap),
             (_, Place::Static(segment)) => range.round_out(pages::size()).clip(segment),
-            (_, Place::Unknown) => range,
+            (_, Place::Pooled(block)) => self.window_in_large(domain, &exact, block.extent(), cap).clip(block.extent()),
+            (_, Place::NewChunk | Place::Unknown) => range,
         };
         debug_assert!(window.contains(range));
         let fits = window.len() <= domain.setup.get(self).device.max_region_length;

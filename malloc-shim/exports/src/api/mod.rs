@@ -6,6 +6,7 @@ mod heap;
 mod inspect;
 mod last_error;
 mod lease;
+mod pool;
 mod sized;
 
 use last_error::{answer, given};
