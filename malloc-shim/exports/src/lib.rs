@@ -5,6 +5,7 @@
 mod api;
 mod c_library;
 mod malloc;
+mod verbs;
 
 pub use c_library::stop_at_panic;
 
