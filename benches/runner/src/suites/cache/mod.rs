@@ -16,7 +16,7 @@ use crate::launch::{Allocator, Figures, Invocation};
 use crate::machine;
 use crate::options::Options;
 use crate::paths::Paths;
-use crate::report::Section;
+use crate::report::{Section, Table};
 use crate::sample::{Estimate, Sample};
 
 const MOST_PINNED: u64 = 2 << 30;
@@ -66,6 +66,11 @@ fn rows<'a>(options: &Options, allocators: &'a [Allocator], setups: fn(&Scenario
     rows
 }
 
+fn tables(rows: &[Row], allocators: &[Allocator]) -> Vec<Table> {
+    let targets = allocators.iter().filter(|each| each.is_ours()).map(|ours| targets::table(rows, ours));
+    [summary::figures(rows)].into_iter().chain(targets).collect()
+}
+
 pub fn first_invocation(paths: &Paths, options: &Options, allocator: &Allocator) -> Option<Invocation> {
     let rows = rows(options, std::slice::from_ref(allocator), |scenario| scenario.setups);
     rows.first().map(|row| row.invocation(paths, row.scenario.device))
@@ -92,11 +97,10 @@ pub fn run(paths: &Paths, options: &Options, allocators: &[Allocator]) -> Result
     progress("");
 
     let machine = machine::description()?;
-    let ours = allocators.iter().filter(|allocator| allocator.is_ours());
     Ok(Some(Section {
         name: "cache",
         conditions: format!("Measured with io_uring as the device, on {machine}. Rounds: up to {rounds}."),
-        tables: [summary::figures(&rows)].into_iter().chain(ours.map(|ours| targets::table(&rows, ours))).collect(),
+        tables: tables(&rows, allocators),
         charts: summary::chart(&rows, &machine).into_iter().collect(),
     }))
 }
@@ -125,7 +129,7 @@ pub fn run_on_softroce(paths: &Paths, options: &Options, allocators: &[Allocator
     Ok(Some(Section {
         name: "softroce",
         conditions: "One run, with Soft-RoCE as the device, in an emulated guest.".into(),
-        tables: vec![summary::figures(&rows)],
+        tables: tables(&rows, allocators),
         charts: Vec::new(),
     }))
 }
