@@ -2,13 +2,14 @@
 
 use crate::os::{Error, settings};
 use crate::span::{background, map};
-use crate::{heap, register};
+use crate::{heap, register, statistics};
 
 /// For a constructor: reads the settings, and starts what they ask for. It may allocate.
 pub fn start() {
     settings::load();
     heap::start();
     background::start_if_asked();
+    statistics::start();
 }
 
 /// Changes a setting, and applies it at once. It counts as a trim for when backends may be called.

@@ -21,6 +21,11 @@ pub fn precise() -> u64 {
     read(libc::CLOCK_MONOTONIC)
 }
 
+/// Since 1970. Unlike the others, it may jump.
+pub fn wall() -> u64 {
+    read(libc::CLOCK_REALTIME)
+}
+
 pub fn sleep(nanoseconds: u64) {
     let mut left = timespec(nanoseconds);
     let left = &raw mut left;

@@ -19,6 +19,11 @@ pub fn rank() -> Option<usize> {
     ])
 }
 
+/// How many ranks the job has.
+pub fn ranks() -> Option<usize> {
+    first_number(&["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"])
+}
+
 /// How many ranks share this node's memory and devices.
 pub fn ranks_on_node() -> usize {
     let names = [

@@ -4,6 +4,7 @@
 
 mod api;
 mod c_library;
+mod children;
 mod malloc;
 mod verbs;
 
@@ -13,6 +14,7 @@ pub use c_library::stop_at_panic;
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn start() {
+        children::withhold_preload_if_asked();
         rdmalloc_core::start();
     }
     start

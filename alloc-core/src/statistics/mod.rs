@@ -1,0 +1,152 @@
+//! What a process tells about itself: a summary at exit, and a file with samples over time.
+//!
+//! This is the top layer. It only reads the counters of those below, so it costs their fast paths nothing.
+
+mod file;
+mod history;
+mod identity;
+mod json;
+mod sample;
+mod sampler;
+mod summary;
+
+use crate::os::clock::{self, MILLISECOND};
+use crate::os::{Isolated, errno, fork, settings};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use file::Folder;
+use history::History;
+use identity::{Identity, Lossy};
+use sample::Sample;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
+use summary::SpareStderr;
+
+struct State {
+    /// Relaxed: it only elects the thread that starts.
+    started: AtomicBool,
+    /// Held while the file is written, so waiters sleep. A fork does not wait for it, as the child begins anew.
+    record: SpinMutex<Record>,
+}
+
+struct Record {
+    started_ns: u64,
+    started_unix_ms: u64,
+    /// Whether the process has reached `exit`.
+    finished: bool,
+    identity: Option<Identity>,
+    latest: Sample,
+    history: History,
+    has_folder: bool,
+    folder: Folder,
+    spare_stderr: Option<SpareStderr>,
+}
+
+static STATE: Isolated<State> = Isolated(State {
+    started: AtomicBool::new(false),
+    record: SpinMutex::new(Record {
+        started_ns: 0,
+        started_unix_ms: 0,
+        finished: false,
+        identity: None,
+        latest: Sample::ZERO,
+        history: History::EMPTY,
+        has_folder: false,
+        folder: Folder::NONE,
+        spare_stderr: None,
+    }),
+});
+
+/// Starts what the settings ask for, once. With statistics off it touches nothing.
+pub(crate) fn start() {
+    if (settings::STATS.is("on") || settings::STATS_DIR.path().is_some()) && !STATE.started.swap(true, Relaxed) {
+        errno::preserved(start_recording);
+    }
+}
+
+#[cold]
+fn start_recording() {
+    fork::register(fork::Rank::Statistics, across_fork);
+    let mut record = Record::lock();
+    record.begin();
+    if prints_summary() {
+        record.spare_stderr = SpareStderr::keep();
+    }
+    if let Some(path) = settings::STATS_DIR.path() {
+        record.take_sample();
+        record.has_folder = record.folder.prepare(path).and_then(|()| record.write_file()).map_err(complain).is_ok();
+    }
+    let has_folder = record.has_folder;
+    drop(record);
+    // SAFETY: the handler is a function of this library.
+    unsafe { libc::atexit(finish) };
+    if has_folder {
+        sampler::spawn();
+    }
+}
+
+fn prints_summary() -> bool {
+    settings::STATS.is("on") && settings::speaks_for_job()
+}
+
+extern "C" fn finish() {
+    let mut record = Record::lock();
+    record.finished = true;
+    record.take_sample();
+    if record.has_folder {
+        record.write_file().unwrap_or_else(complain);
+    }
+    if prints_summary() {
+        let spare_stderr = record.spare_stderr.take();
+        summary::print(&record, spare_stderr);
+    }
+}
+
+fn complain(error: i32) {
+    let folder = Lossy(settings::STATS_DIR.path().unwrap_or_default().to_bytes());
+    settings::warn(format_args!("no statistics can be written to {folder}: {}", file::describe(error).as_str()));
+}
+
+fn across_fork(phase: fork::Phase) {
+    if phase != fork::Phase::Child {
+        return;
+    }
+    // SAFETY: whichever thread held it does not exist here, and `begin` resets all that the sampler writes.
+    unsafe { STATE.record.force_unlock() };
+    let mut record = Record::lock();
+    record.begin();
+    // A daemon must not keep its starter's pipe open.
+    drop(record.spare_stderr.take().and_then(SpareStderr::take_back));
+    sampler::forget();
+}
+
+impl Record {
+    fn lock() -> SpinMutexGuard<'static, Self> {
+        loop {
+            match STATE.record.try_lock() {
+                Some(record) => return record,
+                None => clock::sleep(MILLISECOND),
+            }
+        }
+    }
+
+    /// Makes this the record of a process that starts now.
+    fn begin(&mut self) {
+        (self.started_ns, self.started_unix_ms) = (clock::precise(), clock::wall() / MILLISECOND);
+        // SAFETY: no preconditions.
+        self.identity.get_or_insert_with(Identity::read).pid = unsafe { libc::getpid() };
+        self.latest = Sample::ZERO;
+        self.history.clear();
+    }
+
+    fn identity(&self) -> &Identity {
+        self.identity.as_ref().expect("`begin` has run")
+    }
+
+    fn take_sample(&mut self) {
+        self.latest = self.latest.next((clock::precise() - self.started_ns) / MILLISECOND);
+        self.history.push(history::row(&self.latest));
+    }
+
+    fn write_file(&self) -> Result<(), i32> {
+        self.folder.replace(self.identity(), |out| json::write(self, out))
+    }
+}
