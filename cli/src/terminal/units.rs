@@ -23,6 +23,7 @@ pub fn byte_limit(limit: Option<u64>) -> String {
 pub fn seconds(value: f64) -> String {
     match value {
         0.0 => "0 s".into(),
+        ..1e-3 => format!("{} µs", rounded(value * 1e6)),
         ..1.0 => format!("{} ms", rounded(value * 1e3)),
         ..120.0 => format!("{} s", rounded(value)),
         ..7200.0 => format!("{} min", rounded(value / 60.0)),
@@ -65,6 +66,7 @@ mod tests {
         let sizes = [0.0, 1000.0, 1536.0, 100.0 * MIB, u64::MAX as f64].map(bytes);
         assert_eq!(sizes, ["0 B", "1000 B", "1.5 KiB", "100 MiB", "16 EiB"]);
         assert_eq!([0.0, 0.01234, 10.0, 600.0, 9000.0].map(seconds), ["0 s", "12.3 ms", "10 s", "10 min", "2.5 h"]);
+        assert_eq!(seconds(4.9e-7), "0.49 µs");
         assert_eq!([0.0, 0.5, 0.99999, 1.0].map(percent), ["0%", "50%", "99.9%", "100%"]);
         assert_eq!([0.0, 999.0, 1000.0, 1234567.0].map(count), ["0", "999", "1,000", "1,234,567"]);
         assert_eq!([several(1, "rank"), several(2, "process")], ["1 rank", "2 processes"]);

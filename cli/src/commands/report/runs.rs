@@ -56,7 +56,7 @@ fn split(job: &str, processes: Vec<Process>) -> Vec<Run> {
     }
     let run = |(index, mut ranks): (usize, Vec<Process>)| {
         let all = ranks.len();
-        ranks.sort_by_key(|process| (process.rank, Reverse(process.peak.resident_bytes)));
+        ranks.sort_by_key(|process| (process.rank, Reverse((process.peak.resident_bytes, process.peak.live_bytes))));
         ranks.dedup_by_key(|process| process.rank);
         let name = if index == 0 { job.into() } else { format!("{job}#{}", index + 1) };
         Run { name, helpers: all - ranks.len() + unranked.len(), ranks }
