@@ -20,7 +20,7 @@ impl Extent {
     #[inline]
     pub fn checked(start: usize, length: usize) -> Option<Self> {
         let end = start.checked_add(length)?;
-        (end <= usize::MAX - super::SLICE).then_some(Self { start, end })
+        (length == 0 || end <= usize::MAX - super::SLICE).then_some(Self { start, end })
     }
 
     #[inline]

@@ -20,9 +20,14 @@ pub fn address_space() -> Option<usize> {
     [libc::RLIMIT_AS, libc::RLIMIT_DATA].into_iter().filter_map(rlimit).min()
 }
 
-/// Whether untouched mappings count against the whole machine's memory.
-pub fn strict_overcommit() -> bool {
-    number_in(c"/proc/sys/vm/overcommit_memory") == Some(2)
+/// This rank's share of what strict overcommit grants, under which untouched mappings count too.
+pub fn commit_share() -> Option<usize> {
+    number_in(c"/proc/sys/vm/overcommit_memory").filter(|&mode| mode == 2)?;
+    let in_kib = |figures: Text<2048>| {
+        figures.as_str().split_once("CommitLimit:")?.1.split_ascii_whitespace().next()?.parse::<usize>().ok()
+    };
+    let limit = Text::read(c"/proc/meminfo").and_then(in_kib);
+    Some(limit.map_or_else(memory_share, |kib| kib * super::KIB / launcher::ranks_on_node()))
 }
 
 /// Whether the kernel uses huge pages without being asked.

@@ -43,7 +43,7 @@ pub fn expect_block(length: usize) {
 fn read_limits() {
     if !LIMITS.are_read.load(Relaxed) {
         let share = limits::memory_share();
-        let address_space = limits::address_space().or_else(|| limits::strict_overcommit().then_some(share));
+        let address_space = limits::address_space().into_iter().chain(limits::commit_share()).min();
         let unmap_from = address_space.map_or(usize::MAX, |limit| limit / 8192).clamp(MIB / 4, DEFAULT_UNMAP_FROM);
         let keep = (share.min(address_space.unwrap_or(share)) / 32).clamp(FREE_KEEP, DEFAULT_KEEP);
         LIMITS.unmap_from.store(unmap_from, Relaxed);
