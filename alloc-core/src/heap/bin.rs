@@ -32,7 +32,7 @@ impl Bin {
     #[must_use]
     pub fn push(&self, block: Block) -> bool {
         let (head, room) = (self.head.get(), self.room.load(Relaxed));
-        if head == Some(block) || room == 0 {
+        if Block::address_of(head) == block.address() || room == 0 {
             return false;
         }
         block.set_next(head);
@@ -62,7 +62,7 @@ impl Bin {
 /// Stops the program if `block` is about to be put on a chain that starts with it.
 #[inline(always)]
 pub fn refuse_repeat(head: Option<Block>, block: Block) {
-    if head == Some(block) {
+    if Block::address_of(head) == block.address() {
         text::misuse(block.address(), "double free");
     }
 }

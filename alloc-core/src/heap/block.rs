@@ -33,6 +33,12 @@ impl Block {
         self.0.as_ptr().expose_provenance()
     }
 
+    /// Zero for the end of a chain.
+    #[inline(always)]
+    pub fn address_of(link: Option<Block>) -> usize {
+        link.map_or(0, Block::address)
+    }
+
     /// Only a block that is in a chain has a next one.
     #[inline(always)]
     pub fn next(self) -> Option<Block> {

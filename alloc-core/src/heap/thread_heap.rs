@@ -7,7 +7,7 @@ use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::roster;
 use super::stock::Stock;
-use crate::os::tls::Word;
+use crate::os::tls::{NO_HEAP, NoHeap, Word};
 use crate::os::{MIB, SLICE, meta};
 use crate::span::{Purpose, map, store};
 use core::cell::Cell;
@@ -22,21 +22,15 @@ const ALIGNMENT: usize = 1024;
 #[repr(C, align(1024))]
 pub struct Bins([Bin; CLASS_COUNT]);
 
-const _: () = assert!(size_of::<Bins>() == ALIGNMENT);
-
-/// The bins of a thread that has no heap. They are empty and no tag names them, so both fast paths
-/// fall through without a test of their own.
-static NO_BINS: Bins = Bins([const { Bin::new() }; _]);
-
-// SAFETY: only a heap's owner uses its bins, and nothing ever writes `NO_BINS`.
-unsafe impl Sync for Bins {}
+const _: () = assert!(size_of::<Bins>() == ALIGNMENT && size_of::<NoHeap>() == ALIGNMENT);
 
 impl Bins {
+    /// In a thread that has no heap these are all empty, and no tag names them, so both fast paths
+    /// fall through without a test of their own, and without a write.
     #[inline(always)]
     pub fn current() -> &'static Bins {
-        let address = ptr::from_ref(&NO_BINS).expose_provenance().wrapping_add(Word::Heap.get());
-        // SAFETY: the word leads from `NO_BINS` to itself or to a heap, and heaps live for good.
-        unsafe { &*ptr::with_exposed_provenance(address) }
+        // SAFETY: the word is the address of a heap, which lives for good, or of zeros, which are empty bins.
+        unsafe { &*ptr::with_exposed_provenance(Word::Heap.get()) }
     }
 
     #[inline(always)]
@@ -47,8 +41,14 @@ impl Bins {
     /// The bin that a raw tag names, if it is one of these and its span is not watched.
     #[inline(always)]
     pub fn named_by(&self, tag: usize) -> Option<&Bin> {
+        if tag ^ ptr::from_ref(self).addr() >= ALIGNMENT {
+            return None;
+        }
         // SAFETY: a tag this close to the heap's address is the address of one of its bins.
-        (tag ^ ptr::from_ref(self).addr() < ALIGNMENT).then(|| unsafe { &*ptr::with_exposed_provenance(tag) })
+        unsafe {
+            core::hint::assert_unchecked(tag != 0);
+            Some(&*ptr::with_exposed_provenance(tag))
+        }
     }
 }
 
@@ -126,13 +126,13 @@ impl ThreadHeap {
 
     #[inline]
     pub fn current() -> Option<&'static Self> {
-        // SAFETY: any bins but `NO_BINS` are the first field of a heap.
-        (Word::Heap.get() != 0)
-            .then(|| unsafe { &*ptr::with_exposed_provenance(ptr::from_ref(Bins::current()).addr()) })
+        let address = Word::Heap.get();
+        // SAFETY: any other value is the address of a heap.
+        (address != ptr::from_ref(&NO_HEAP).addr()).then(|| unsafe { &*ptr::with_exposed_provenance(address) })
     }
 
     pub fn set_current(heap: Option<&'static Self>) {
-        Word::Heap.set(heap.map_or(0, |heap| ptr::from_ref(heap).addr().wrapping_sub(ptr::from_ref(&NO_BINS).addr())));
+        Word::Heap.set(heap.map_or(ptr::from_ref(&NO_HEAP).expose_provenance(), |heap| ptr::from_ref(heap).addr()));
     }
 
     fn tag(&self, class: usize) -> usize {

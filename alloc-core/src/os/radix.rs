@@ -34,8 +34,14 @@ impl<L: Leaf> Radix<L> {
 
     #[inline(always)]
     pub fn leaf(&self, address: usize) -> Option<&'static L> {
+        (address < ADDRESS_LIMIT).then(|| self.leaf_of_low_bits(address))?
+    }
+
+    /// Saves the fast paths a branch: an address beyond the limit is taken for one below it.
+    #[inline(always)]
+    pub fn leaf_of_low_bits(&self, address: usize) -> Option<&'static L> {
         // SAFETY: an entry is null or a leaf, which lives for good.
-        unsafe { self.leaves.get(address / LEAF_REACH)?.load(Acquire).as_ref() }
+        unsafe { self.leaves[address % ADDRESS_LIMIT / LEAF_REACH].load(Acquire).as_ref() }
     }
 
     /// Makes the leaves for a range. It may map, so no lock may be held.

@@ -5,10 +5,10 @@
 
 use core::arch::{asm, global_asm};
 
-/// Each word starts at zero.
+/// Each word but the first starts at zero.
 #[derive(Clone, Copy)]
 pub enum Word {
-    /// The thread's heap, as a distance from the heap that has nothing.
+    /// The address of the thread's heap. It starts at [`NO_HEAP`].
     Heap,
     /// Why the thread has no heap.
     Heapless,
@@ -18,6 +18,12 @@ pub enum Word {
     BackendDepth,
 }
 
+/// Zeros, which the heap takes for bins that are all empty.
+#[repr(C, align(1024))]
+pub struct NoHeap([u8; 1024]);
+
+pub static NO_HEAP: NoHeap = NoHeap([0; _]);
+
 /// Two versions of this crate may be linked into one program.
 macro_rules! symbol {
     () => {
@@ -26,14 +32,16 @@ macro_rules! symbol {
 }
 
 global_asm!(
-    ".pushsection .tbss,\"awT\",@nobits",
+    ".pushsection .tdata,\"awT\",@progbits",
     concat!(".globl ", symbol!()),
     concat!(".hidden ", symbol!()),
     concat!(".type ", symbol!(), ",@tls_object"),
     concat!(".size ", symbol!(), ",{size}"),
     ".balign 8",
-    concat!(symbol!(), ": .zero {size}"),
+    concat!(symbol!(), ": .quad {no_heap}"),
+    ".zero {size} - 8",
     ".popsection",
+    no_heap = sym NO_HEAP,
     size = const 8 * (Word::BackendDepth as usize + 1),
 );
 

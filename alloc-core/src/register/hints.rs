@@ -33,7 +33,7 @@ impl Hints {
     #[inline(always)]
     pub fn get(&self, address: usize) -> Option<&'static Region> {
         // SAFETY: an entry is null or a region's record, which lives for good.
-        unsafe { self.0.leaf(address)?.regions[slice_index(address)].load(Acquire).as_ref() }
+        unsafe { self.0.leaf_of_low_bits(address)?.regions[slice_index(address)].load(Acquire).as_ref() }
     }
 
     fn each(&self, range: Extent, visit: impl Fn(&AtomicPtr<Region>)) {

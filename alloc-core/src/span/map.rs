@@ -38,7 +38,7 @@ pub(super) fn cover(range: Extent) -> bool {
 /// Zero, unless the address is in a small span.
 #[inline(always)]
 pub fn tag(address: usize) -> usize {
-    MAP.leaf(address).map_or(0, |leaf| leaf.tags[slice_index(address)].load(Relaxed))
+    MAP.leaf_of_low_bits(address).map_or(0, |leaf| leaf.tags[slice_index(address)].load(Relaxed))
 }
 
 /// The answer stays true under the store's lock, or while the caller has a block in the span.
