@@ -15,10 +15,6 @@ pub struct Bin {
 }
 
 impl Bin {
-    pub const fn new() -> Self {
-        Self { head: Cell::new(None), room: AtomicIsize::new(0) }
-    }
-
     #[inline(always)]
     pub fn pop(&self) -> Option<Block> {
         let block = self.head.get()?;

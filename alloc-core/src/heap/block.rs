@@ -11,13 +11,6 @@ impl Block {
     /// # Safety
     /// It is the start of a small block that the program does not have, and that nothing holds.
     #[inline(always)]
-    pub unsafe fn new(pointer: NonNull<u8>) -> Self {
-        Self(pointer)
-    }
-
-    /// # Safety
-    /// As for [`new`](Self::new).
-    #[inline(always)]
     pub unsafe fn at(address: usize) -> Self {
         // SAFETY: no block is at zero.
         Self(unsafe { NonNull::new_unchecked(core::ptr::with_exposed_provenance_mut(address)) })
@@ -57,5 +50,32 @@ impl Block {
     pub fn chain(head: Option<Block>) -> impl Iterator<Item = Block> {
         let mut next = head;
         core::iter::from_fn(move || next.inspect(|block| next = block.next()))
+    }
+}
+
+/// Builds a chain in the order of its blocks.
+pub struct Chain<'a> {
+    last_link: &'a mut Option<Block>,
+}
+
+impl<'a> Chain<'a> {
+    /// The chain will start at `head`, and ends when this is dropped.
+    #[inline(always)]
+    pub fn new(head: &'a mut Option<Block>) -> Self {
+        Self { last_link: head }
+    }
+
+    #[inline(always)]
+    pub fn append(&mut self, block: Block) {
+        *self.last_link = Some(block);
+        // SAFETY: the block is free, mapped and aligned, and any word is a valid link.
+        self.last_link = unsafe { block.0.cast().as_mut() };
+    }
+}
+
+impl Drop for Chain<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        *self.last_link = None;
     }
 }

@@ -15,6 +15,8 @@ pub struct Class {
     pub span_length: u32,
     /// The bytes of a span that whole blocks fill.
     pub capacity: u32,
+    /// Every block's offset is a multiple of two to this power.
+    pub shift: u32,
     /// How many freed blocks a bin takes.
     pub bin_limit: u16,
     /// How many blocks go to another thread at once.
@@ -69,11 +71,12 @@ const fn describe(size: usize) -> Class {
     while length / size < 4 || length % size > length / 16 {
         length += SLICE;
     }
-    assert!(length <= MAX_SPAN_SLICES * SLICE && length / size <= MAX_BLOCKS && size.is_multiple_of(MIN_ALIGNMENT));
+    assert!(length <= MAX_SPAN_SLICES * SLICE && length >> size.trailing_zeros() <= MAX_BLOCKS && size.is_multiple_of(MIN_ALIGNMENT));
     Class {
         size: size as u32,
         span_length: length as u32,
         capacity: (length - length % size) as u32,
+        shift: size.trailing_zeros(),
         bin_limit: clamp(64 * KIB / size, 4, 256),
         batch: clamp(32 * KIB / size, 1, 128),
     }

@@ -1,5 +1,6 @@
 //! `free`: one look-up and one test for a thread's own small block, and a cold path for all else.
 
+use super::bin::Bin;
 use super::block::Block;
 use super::classes::{CLASSES, MAX_SMALL};
 use super::thread_heap::{Bins, Tag, ThreadHeap};
@@ -18,10 +19,27 @@ pub unsafe fn free(pointer: *mut u8) {
     let address = pointer.expose_provenance();
     let tag = map::tag(address);
     match Bins::current().named_by(tag) {
-        // SAFETY: the tag says that it is a small block that nothing holds.
-        Some(bin) if bin.push(unsafe { Block::at(address) }) => {}
+        // SAFETY: the tag says that it is a small block of this heap's that nothing holds.
+        Some(bin) => unsafe { free_own(bin, address) },
         // SAFETY: the caller's promise.
-        _ => unsafe { free_slowly(address, tag) },
+        None => unsafe { free_slowly(address, tag) },
+    }
+}
+
+/// # Safety
+/// The block is free, nothing holds it, and its tag names this bin of the thread's heap.
+#[inline(always)]
+unsafe fn free_own(bin: &Bin, address: usize) {
+    #[inline(never)]
+    extern "C" fn overflow(block: Block, bin: &Bin) {
+        // SAFETY: the bin is a heap's.
+        let tag = unsafe { Tag::of(bin) };
+        tag.owner().free_to_span(block, tag);
+    }
+    // SAFETY: the caller's promise.
+    let block = unsafe { Block::at(address) };
+    if !bin.push(block) {
+        overflow(block, bin);
     }
 }
 
@@ -35,9 +53,9 @@ pub unsafe fn free_sized(pointer: *mut u8, size: usize) {
     let tag = map::tag(address);
     if size <= MAX_SMALL {
         let bin = Bins::current().for_size(size);
-        // SAFETY: the tag says that it is a small block that nothing holds.
-        if ptr::from_ref(bin).addr() == tag && bin.push(unsafe { Block::at(address) }) {
-            return;
+        if ptr::from_ref(bin).addr() == tag {
+            // SAFETY: the tag says that it is a small block of this heap's that nothing holds.
+            return unsafe { free_own(bin, address) };
         }
     }
     // SAFETY: the caller's promise.

@@ -1,16 +1,15 @@
-//! The small spans that a thread heap owns, and their free lists.
+//! The small spans that a thread heap owns, and the free blocks in them.
 
-use super::bin::refuse_repeat;
-use super::block::Block;
-use super::classes::{CLASS_COUNT, CLASSES, MAX_SPAN_SLICES};
-use crate::os::{KIB, MIB, SLICE, clock};
+use super::block::{Block, Chain};
+use super::classes::{CLASS_COUNT, CLASSES, Class, MAX_SPAN_SLICES};
+use crate::os::{KIB, MIB, SLICE, clock, text};
 use crate::span::{Span, SpanQueue, State, store};
 use core::cell::{Cell, UnsafeCell};
 
 /// Empty spans are kept up to this, so that a heap that breathes does not go to the store each time.
 const MAX_EMPTY_BYTES: usize = MIB;
-/// A new span is cut into blocks this much at a time, so that only pages in use are touched.
-const CARVE_BYTES: usize = 4 * KIB;
+/// A bin is filled with about this much, so that only pages that will be used are touched.
+const REFILL_BYTES: u32 = 4 * KIB as u32;
 
 /// A queue that only the heap's owner uses. All zeros is an empty one.
 struct Queue(UnsafeCell<SpanQueue>);
@@ -43,31 +42,32 @@ impl Stock {
     #[inline]
     pub fn take_blocks(&self, class: usize) -> Option<Block> {
         let span = self.partial[class].with(|queue| queue.front().clone_pointer())?;
-        let (size, capacity) = (CLASSES[class].size, CLASSES[class].capacity);
-        // SAFETY: a span's list holds only its free blocks.
-        let chain = span.free.take().map_or_else(|| carve(span, size, capacity), |head| unsafe { Block::new(head) });
-        span.used.set(span.carved.get());
-        if span.carved.get() == capacity {
+        let layout = &CLASSES[class];
+        let mut head = None;
+        let chain = Chain::new(&mut head);
+        let taken = if span.vacancies.is_empty() { carve(span, layout, chain) } else { gather(span, layout, chain) };
+        span.used.set(span.used.get() + taken);
+        if span.used.get() == layout.capacity {
             self.partial[class].with(SpanQueue::pop_front);
         }
-        Some(chain)
+        head
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn return_block(&self, class: usize, span: &'static Span, block: Block) {
-        // SAFETY: a span's list holds only its free blocks.
-        let head = span.free.replace(Some(block.into_pointer())).map(|head| unsafe { Block::new(head) });
-        refuse_repeat(head, block);
-        block.set_next(head);
-        span.used.set(span.used.get() - CLASSES[class].size);
-        if head.is_none() || span.used.get() == 0 {
+        let (layout, used) = (&CLASSES[class], span.used.get());
+        if !span.vacancies.insert((block.address() - span.start()) >> layout.shift) {
+            text::misuse(block.address(), "double free");
+        }
+        span.used.set(used - layout.size);
+        if used == layout.capacity || used == layout.size {
             self.requeue(class, span);
         }
     }
 
     /// For a span that is no longer full, or is now empty.
     #[inline(never)]
-    fn requeue(&self, class: usize, span: &'static Span) {
+    extern "C" fn requeue(&self, class: usize, span: &'static Span) {
         match (span.used.get(), span.is_queued()) {
             (1.., true) => {}
             (1.., false) => self.partial[class].with(|queue| queue.push_back(span)),
@@ -112,7 +112,7 @@ impl Stock {
 
     pub fn add_new(&self, class: usize, span: &'static Span) {
         span.set_block_size(CLASSES[class].size as usize);
-        span.free.set(None);
+        span.vacancies.clear();
         span.used.set(0);
         span.carved.set(0);
         self.add_used(class, span);
@@ -129,23 +129,36 @@ impl Stock {
     }
 }
 
-/// Chains the next few blocks of a span that were never used, in address order.
-#[inline]
-fn carve(span: &Span, size: u32, capacity: u32) -> Block {
-    debug_assert!(span.carved.get() < capacity);
-    let enough = capacity.min(span.carved.get() + CARVE_BYTES as u32);
-    // SAFETY: the offset is that of a block in the span that has not been handed out.
-    let block_at = |offset: u32| unsafe { Block::at(span.start() + offset as usize) };
-    let first = block_at(span.carved.get());
-    let mut last = first;
-    let mut end = span.carved.get() + size;
-    while end < enough {
-        // SAFETY: as above.
-        let next = unsafe { Block::at(last.address() + size as usize) };
-        last.set_next(Some(next));
-        (last, end) = (next, end + size);
+/// Chains the lowest vacant blocks of a span, and returns their bytes.
+#[inline(always)]
+fn gather(span: &Span, layout: &Class, mut chain: Chain<'_>) -> u32 {
+    let mut bytes = 0;
+    while bytes < REFILL_BYTES
+        && let Some((first_place, mut places)) = span.vacancies.take_word()
+    {
+        let base = span.start() + (first_place << layout.shift);
+        while places != 0 {
+            // SAFETY: the place was vacant, so it is that of a free block.
+            chain.append(unsafe { Block::at(base + ((places.trailing_zeros() as usize) << layout.shift)) });
+            places &= places - 1;
+            bytes += layout.size;
+        }
     }
-    last.set_next(None);
-    span.carved.set(end);
-    first
+    bytes
+}
+
+/// Chains the next blocks of a span that were never used, and returns their bytes.
+#[inline(always)]
+fn carve(span: &Span, layout: &Class, mut chain: Chain<'_>) -> u32 {
+    let (start, from) = (span.start(), span.carved.get());
+    debug_assert!(from < layout.capacity);
+    let enough = layout.capacity.min(from + REFILL_BYTES);
+    let mut offset = from;
+    while offset < enough {
+        // SAFETY: the offset is that of a block that has not been handed out.
+        chain.append(unsafe { Block::at(start + offset as usize) });
+        offset += layout.size;
+    }
+    span.carved.set(offset);
+    offset - from
 }

@@ -63,6 +63,13 @@ impl Tag {
         NonZeroUsize::new(map::tag(address) & !map::WATCHED).map(Tag)
     }
 
+    /// # Safety
+    /// The bin is a heap's.
+    #[inline(always)]
+    pub unsafe fn of(bin: &Bin) -> Tag {
+        Tag(ptr::NonNull::from(bin).addr())
+    }
+
     /// `None` unless the map's entry is that of a small span with no watch.
     #[inline]
     pub fn unwatched(raw: usize) -> Option<Tag> {
@@ -78,7 +85,7 @@ impl Tag {
     }
 
     #[inline]
-    fn owner(self) -> &'static ThreadHeap {
+    pub fn owner(self) -> &'static ThreadHeap {
         // SAFETY: a tag is the address of a bin in a heap, and heaps live for good.
         unsafe { &*ptr::with_exposed_provenance(self.0.get() & !(ALIGNMENT - 1)) }
     }
@@ -240,7 +247,16 @@ impl ThreadHeap {
         self.stock.span_count() > 0
     }
 
-    /// Frees a block that the fast path would not take.
+    /// Frees one of this heap's own blocks, for which its bin has no room.
+    #[inline(always)]
+    pub fn free_to_span(&self, block: Block, tag: Tag) {
+        self.bins.0[tag.class()].refuse_repeat(block);
+        self.add_to_balance(tag.class(), -1);
+        // SAFETY: a tag implies a span.
+        self.stock.return_block(tag.class(), unsafe { map::span_of_tagged(block.address()) }, block);
+    }
+
+    /// Frees any block that nothing holds.
     #[inline]
     pub fn free(&self, block: Block, tag: Tag) {
         let bin = &self.bins.0[tag.class()];
@@ -251,11 +267,11 @@ impl ThreadHeap {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_home(&self, block: Block, tag: Tag) {
         if ptr::eq(tag.owner(), self) {
-            let span = map::span_at(block.address()).expect("a tag implies a span");
-            self.stock.return_block(tag.class(), span, block);
+            // SAFETY: a tag implies a span.
+            self.stock.return_block(tag.class(), unsafe { map::span_of_tagged(block.address()) }, block);
         } else {
             self.outbox.add(block, tag);
         }

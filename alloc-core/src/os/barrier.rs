@@ -30,14 +30,10 @@ pub fn prepare() {
 pub fn light() {
     compiler_fence(SeqCst);
     if NEEDS_FENCES.load(Relaxed) {
-        cold_path();
+        super::unlikely();
         fence(SeqCst);
     }
 }
-
-#[cold]
-#[inline(always)]
-fn cold_path() {}
 
 pub fn heavy() {
     fence(SeqCst);

@@ -34,3 +34,8 @@ pub const GIB: usize = 1 << 30;
 
 /// The heap's unit of address space: a whole number of pages on every supported machine.
 pub const SLICE: usize = 64 * KIB;
+
+/// Tells the compiler that the branch that calls this is rarely taken.
+#[cold]
+#[inline(always)]
+pub(crate) fn unlikely() {}

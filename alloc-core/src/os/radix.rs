@@ -28,10 +28,6 @@ pub const fn slice_index(address: usize) -> usize {
 }
 
 impl<L: Leaf> Radix<L> {
-    pub const fn new() -> Self {
-        Self { leaves: [const { AtomicPtr::new(ptr::null_mut()) }; _] }
-    }
-
     #[inline(always)]
     pub fn leaf(&self, address: usize) -> Option<&'static L> {
         (address < ADDRESS_LIMIT).then(|| self.leaf_of_low_bits(address))?
@@ -56,9 +52,14 @@ impl<L: Leaf> Radix<L> {
         // SAFETY: `Leaf` promises that zeros are valid.
         let Some(leaf) = (unsafe { meta::leak_zeroed::<L>() }) else { return false };
         // Losing a race costs only untouched address space.
-        let entry = &self.leaves[address / LEAF_REACH];
-        let _ = entry.compare_exchange(ptr::null_mut(), ptr::from_ref(leaf).cast_mut(), AcqRel, Acquire);
+        self.install(address, leaf);
         true
+    }
+
+    /// Uses this leaf for an address, unless that has one.
+    pub fn install(&self, address: usize, leaf: &'static L) -> bool {
+        let entry = &self.leaves[address / LEAF_REACH];
+        entry.compare_exchange(ptr::null_mut(), ptr::from_ref(leaf).cast_mut(), AcqRel, Acquire).is_ok()
     }
 
     /// Visits the slices of a range a leaf at a time, skipping those that have none.

@@ -1,6 +1,7 @@
 //! What is known about one span. Descriptors lie out of line, where no key reaches.
 
 use super::Watch;
+use super::vacancies::Vacancies;
 use crate::os::Extent;
 use core::cell::Cell;
 use core::ptr;
@@ -52,11 +53,6 @@ pub enum Fate {
 #[derive(Default)]
 #[repr(C)]
 pub struct Span {
-    /// These three belong to the thread heap that owns a small span: its free list, the bytes that
-    /// have been cut into blocks, and how many of those are not on the list.
-    pub free: Cell<Option<ptr::NonNull<u8>>>,
-    pub carved: Cell<u32>,
-    pub used: Cell<u32>,
     /// In a queue of its thread heap while small; under the store's lock while free.
     queue: LinkedListLink,
     start: AtomicUsize,
@@ -68,6 +64,11 @@ pub struct Span {
     held: AtomicBool,
     /// Acquire and release publish the table.
     watch: AtomicPtr<Watch>,
+    /// These three belong to the thread heap that owns a small span: the bytes that have been cut
+    /// into blocks, how many of those are not vacant, and which are.
+    pub carved: Cell<u32>,
+    pub used: Cell<u32>,
+    pub vacancies: Vacancies,
     /// The holder's own record of a pool span.
     pub pool: AtomicPtr<()>,
     /// These three are under the store's lock.

@@ -8,7 +8,7 @@ use super::search::{self, Found};
 use super::store::{self, Store, Taken};
 use super::{HUGE, Purpose, Span, State, huge_pages, map, release};
 use crate::os::pages::{self, HUGE_PAGE};
-use crate::os::radix::ADDRESS_LIMIT;
+use crate::os::radix::{ADDRESS_LIMIT, LEAF_REACH};
 use crate::os::{Extent, Guard, Isolated, MIB, SLICE};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
@@ -28,10 +28,15 @@ static STRETCHES: Isolated<[Stretch; 2]> =
 fn choose_stretches() {
     let probe = 0u8;
     let top = (&raw const probe).addr().min(ADDRESS_LIMIT);
-    for (stretch, base) in STRETCHES.iter().zip([top / 8 * 3, top / 2]) {
+    // The general stretch starts early in a leaf of the address map, so that most heaps stay in that one.
+    let general = (top / 8 * 3).next_multiple_of(LEAF_REACH) + top % (LEAF_REACH / 16);
+    for (index, (stretch, base)) in STRETCHES.iter().zip([general, top / 2]).enumerate() {
         // The first mapping is then too short for a huge page, which a small process does not want.
         let base = base.next_multiple_of(HUGE_PAGE) + HUGE_PAGE / 2;
         if stretch.base.compare_exchange(0, base, Relaxed, Relaxed).is_ok() {
+            if index == 0 {
+                map::choose_home(base);
+            }
             stretch.cursor.store(base, Relaxed);
         }
     }

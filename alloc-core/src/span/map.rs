@@ -27,7 +27,35 @@ struct Leaf {
 // SAFETY: it has only atomics.
 unsafe impl radix::Leaf for Leaf {}
 
-static MAP: Isolated<Radix<Leaf>> = Isolated(Radix::new());
+#[repr(C)]
+struct Map {
+    /// The number of the home leaf plus one, or zero. Relaxed: it is set once, before any span is there.
+    home_number: AtomicUsize,
+    /// The leaf in which the heap starts, and most stay. At a fixed address, it saves `free` a load
+    /// on which all of its stores wait.
+    home: Leaf,
+    leaves: Radix<Leaf>,
+}
+
+// SAFETY: it has only atomics, for which zeros are valid.
+static STATE: Isolated<Map> = Isolated(unsafe { core::mem::zeroed() });
+const MAP: &Radix<Leaf> = &STATE.0.leaves;
+
+/// Names an address near which small spans will lie. Call it at most once.
+pub(super) fn choose_home(address: usize) {
+    if MAP.install(address, &STATE.home) {
+        STATE.home_number.store(address / LEAF_REACH + 1, Relaxed);
+    }
+}
+
+#[inline(always)]
+fn leaf_for_free(address: usize) -> Option<&'static Leaf> {
+    if address / LEAF_REACH + 1 == STATE.home_number.load(Relaxed) {
+        return Some(&STATE.home);
+    }
+    crate::os::unlikely();
+    MAP.leaf(address)
+}
 
 /// Makes room for a range's entries. It may map, so no lock may be held.
 #[must_use]
@@ -38,7 +66,15 @@ pub(super) fn cover(range: Extent) -> bool {
 /// Zero, unless the address is in a small span.
 #[inline(always)]
 pub fn tag(address: usize) -> usize {
-    MAP.leaf_of_low_bits(address).map_or(0, |leaf| leaf.tags[slice_index(address)].load(Relaxed))
+    leaf_for_free(address).map_or(0, |leaf| leaf.tags[slice_index(address)].load(Relaxed))
+}
+
+/// # Safety
+/// The address has a tag.
+#[inline(always)]
+pub unsafe fn span_of_tagged(address: usize) -> &'static Span {
+    // SAFETY: a slice has its span before it has a tag.
+    unsafe { &*leaf_for_free(address).unwrap_unchecked().spans[slice_index(address)].load(Acquire) }
 }
 
 /// The answer stays true under the store's lock, or while the caller has a block in the span.

@@ -14,6 +14,7 @@ pub mod release;
 pub mod relocate;
 mod search;
 pub mod store;
+mod vacancies;
 mod watch;
 
 pub use descriptor::{QueueAdapter, Span, SpanQueue, State};
