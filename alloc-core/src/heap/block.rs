@@ -44,13 +44,6 @@ impl Block {
         // SAFETY: the block is free, mapped and aligned.
         unsafe { self.0.cast().write(next) }
     }
-
-    /// The blocks of a chain. Each may be linked elsewhere as soon as it is yielded.
-    #[inline]
-    pub fn chain(head: Option<Block>) -> impl Iterator<Item = Block> {
-        let mut next = head;
-        core::iter::from_fn(move || next.inspect(|block| next = block.next()))
-    }
 }
 
 /// Builds a chain in the order of its blocks.

@@ -77,7 +77,7 @@ const fn describe(size: usize) -> Class {
         span_length: length as u32,
         capacity: (length - length % size) as u32,
         shift: size.trailing_zeros(),
-        bin_limit: clamp(64 * KIB / size, 4, 256),
+        bin_limit: clamp(128 * KIB / size, 4, 1024),
         batch: clamp(32 * KIB / size, 1, 128),
     }
 }

@@ -16,13 +16,32 @@ use core::ptr;
 /// `pointer` is null, or a block that the caller has and gives up.
 #[inline(always)]
 pub unsafe fn free(pointer: *mut u8) {
-    let address = pointer.expose_provenance();
-    let tag = map::tag(address);
-    match Bins::current().named_by(tag) {
-        // SAFETY: the tag says that it is a small block of this heap's that nothing holds.
-        Some(bin) => unsafe { free_own(bin, address) },
+    #[inline(never)]
+    unsafe extern "C" fn free_far_from_home(address: usize) {
         // SAFETY: the caller's promise.
-        None => unsafe { free_slowly(address, tag) },
+        unsafe { free_tagged(address, map::tag(address)) }
+    }
+    let address = pointer.expose_provenance();
+    // SAFETY: the caller's promise.
+    unsafe {
+        match map::home_tag(address) {
+            Some(tag) => free_tagged(address, tag),
+            None if address == 0 => {}
+            None => free_far_from_home(address),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn free_tagged(address: usize, tag: usize) {
+    // SAFETY: such a tag is the address of the bin for a small block that nothing holds.
+    unsafe {
+        if Bins::current().are_named_by(tag) {
+            free_own(&*ptr::with_exposed_provenance(tag), address)
+        } else {
+            crate::os::unlikely();
+            free_slowly(address, tag)
+        }
     }
 }
 
@@ -30,17 +49,19 @@ pub unsafe fn free(pointer: *mut u8) {
 /// The block is free, nothing holds it, and its tag names this bin of the thread's heap.
 #[inline(always)]
 unsafe fn free_own(bin: &Bin, address: usize) {
-    #[inline(never)]
-    extern "C" fn overflow(block: Block, bin: &Bin) {
-        // SAFETY: the bin is a heap's.
-        let tag = unsafe { Tag::of(bin) };
-        tag.owner().free_to_span(block, tag);
-    }
     // SAFETY: the caller's promise.
     let block = unsafe { Block::at(address) };
     if !bin.push(block) {
         overflow(block, bin);
     }
+}
+
+#[cold]
+#[inline(never)]
+pub(super) extern "C" fn overflow(block: Block, bin: &Bin) {
+    // SAFETY: the bin is a heap's.
+    let tag = unsafe { Tag::of(bin) };
+    tag.owner().overflow(block, tag.class());
 }
 
 /// As [`free`]. With the size, the bin is known before the address map has answered.

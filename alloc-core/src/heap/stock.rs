@@ -53,21 +53,33 @@ impl Stock {
         head
     }
 
+    /// Takes back the blocks at the start of a chain that lie in `span`, and returns the rest.
     #[inline(always)]
-    pub fn return_block(&self, class: usize, span: &'static Span, block: Block) {
-        let (layout, used) = (&CLASSES[class], span.used.get());
-        if !span.vacancies.insert((block.address() - span.start()) >> layout.shift) {
-            text::misuse(block.address(), "double free");
-        }
-        span.used.set(used - layout.size);
-        if used == layout.capacity || used == layout.size {
+    pub fn return_blocks(&self, class: usize, span: &'static Span, first: Block) -> Option<Block> {
+        let Class { size, shift, capacity, .. } = CLASSES[class];
+        let (start, was_full) = (span.start(), span.used.get() == capacity);
+        let (mut block, mut used) = (first, span.used.get());
+        let rest = loop {
+            let next = block.next();
+            if !span.vacancies.insert((block.address() - start) >> shift) {
+                text::misuse(block.address(), "double free");
+            }
+            used -= size;
+            match next {
+                Some(next) if next.address().wrapping_sub(start) < capacity as usize => block = next,
+                _ => break next,
+            }
+        };
+        span.used.set(used);
+        if was_full || used == 0 {
             self.requeue(class, span);
         }
+        rest
     }
 
     /// For a span that is no longer full, or is now empty.
     #[inline(never)]
-    extern "C" fn requeue(&self, class: usize, span: &'static Span) {
+    fn requeue(&self, class: usize, span: &'static Span) {
         match (span.used.get(), span.is_queued()) {
             (1.., true) => {}
             (1.., false) => self.partial[class].with(|queue| queue.push_back(span)),

@@ -5,10 +5,10 @@ use super::block::Block;
 use super::classes::{CLASS_COUNT, CLASSES, class_of};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
-use super::roster;
+use super::{free, roster};
 use super::stock::Stock;
 use crate::os::tls::{NO_HEAP, NoHeap, Word};
-use crate::os::{MIB, SLICE, meta};
+use crate::os::{MIB, SLICE, meta, text};
 use crate::span::{Purpose, map, store};
 use core::cell::Cell;
 use core::num::NonZeroUsize;
@@ -38,17 +38,10 @@ impl Bins {
         &self.0[class_of(size)]
     }
 
-    /// The bin that a raw tag names, if it is one of these and its span is not watched.
+    /// Whether a raw tag names one of these bins, and its span is not watched.
     #[inline(always)]
-    pub fn named_by(&self, tag: usize) -> Option<&Bin> {
-        if tag ^ ptr::from_ref(self).addr() >= ALIGNMENT {
-            return None;
-        }
-        // SAFETY: a tag this close to the heap's address is the address of one of its bins.
-        unsafe {
-            core::hint::assert_unchecked(tag != 0);
-            Some(&*ptr::with_exposed_provenance(tag))
-        }
+    pub fn are_named_by(&self, tag: usize) -> bool {
+        tag ^ ptr::from_ref(self).addr() < ALIGNMENT
     }
 }
 
@@ -229,11 +222,8 @@ impl ThreadHeap {
     }
 
     fn flush_class(&self, class: usize) {
-        for chain in [self.replace_bin(class, None), self.inboxes.0[class].take()] {
-            for block in Block::chain(chain) {
-                self.send_home(block, Tag::at(block.address()).expect("a free list leads only to small blocks"));
-            }
-        }
+        self.send_home(class, self.replace_bin(class, None));
+        self.send_home(class, self.inboxes.0[class].take());
     }
 
     /// Keeps nothing but spans that have a block in use.
@@ -247,33 +237,41 @@ impl ThreadHeap {
         self.stock.span_count() > 0
     }
 
-    /// Frees one of this heap's own blocks, for which its bin has no room.
-    #[inline(always)]
-    pub fn free_to_span(&self, block: Block, tag: Tag) {
-        self.bins.0[tag.class()].refuse_repeat(block);
-        self.add_to_balance(tag.class(), -1);
-        // SAFETY: a tag implies a span.
-        self.stock.return_block(tag.class(), unsafe { map::span_of_tagged(block.address()) }, block);
+    /// Frees a block for which its bin has no room. The whole bin goes back to its spans: that costs
+    /// less for each block, and what is allocated next comes in address order again.
+    #[inline]
+    pub fn overflow(&self, block: Block, class: usize) {
+        let bin = &self.bins.0[class];
+        bin.refuse_repeat(block);
+        self.send_home(class, self.replace_bin(class, None));
+        let has_room = bin.push(block);
+        debug_assert!(has_room);
     }
 
     /// Frees any block that nothing holds.
     #[inline]
     pub fn free(&self, block: Block, tag: Tag) {
         let bin = &self.bins.0[tag.class()];
-        bin.refuse_repeat(block);
-        if !(ptr::eq(tag.owner(), self) && bin.push(block)) {
+        if !ptr::eq(tag.owner(), self) {
             self.add_to_balance(tag.class(), -1);
-            self.send_home(block, tag);
+            self.outbox.add(block, tag);
+        } else if !bin.push(block) {
+            free::overflow(block, bin);
         }
     }
 
-    #[inline(always)]
-    fn send_home(&self, block: Block, tag: Tag) {
-        if ptr::eq(tag.owner(), self) {
-            // SAFETY: a tag implies a span.
-            self.stock.return_block(tag.class(), unsafe { map::span_of_tagged(block.address()) }, block);
-        } else {
-            self.outbox.add(block, tag);
+    /// Returns each block of a chain to its span, or to the heap that has taken that span over.
+    #[inline]
+    fn send_home(&self, class: usize, mut chain: Option<Block>) {
+        while let Some(block) = chain {
+            let tag = Tag::at(block.address()).unwrap_or_else(|| text::misuse(block.address(), "a free list leads here: a freed block was written"));
+            if tag.0.get() == self.tag(class) {
+                let span = map::span_at(block.address()).expect("a slice has its span before its tag");
+                chain = self.stock.return_blocks(class, span, block);
+            } else {
+                chain = block.next();
+                self.outbox.add(block, tag);
+            }
         }
     }
 }

@@ -27,34 +27,36 @@ struct Leaf {
 // SAFETY: it has only atomics.
 unsafe impl radix::Leaf for Leaf {}
 
-#[repr(C)]
-struct Map {
-    /// The number of the home leaf plus one, or zero. Relaxed: it is set once, before any span is there.
-    home_number: AtomicUsize,
-    /// The leaf in which the heap starts, and most stay. At a fixed address, it saves `free` a load
-    /// on which all of its stores wait.
-    home: Leaf,
-    leaves: Radix<Leaf>,
-}
+// SAFETY: each has only atomics, for which zeros are valid.
+static MAP: Isolated<Radix<Leaf>> = Isolated(unsafe { core::mem::zeroed() });
 
-// SAFETY: it has only atomics, for which zeros are valid.
-static STATE: Isolated<Map> = Isolated(unsafe { core::mem::zeroed() });
-const MAP: &Radix<Leaf> = &STATE.0.leaves;
+/// The leaf in which the heap starts, and most stay. At a fixed address, it saves `free` a load on
+/// which all of its stores wait.
+// SAFETY: as above.
+static HOME: Isolated<Leaf> = Isolated(unsafe { core::mem::zeroed() });
+
+/// The first address that [`HOME`] describes. Relaxed: it is set once, and only offers a shorter way.
+static HOME_START: Isolated<AtomicUsize> = Isolated(AtomicUsize::new(ADDRESS_LIMIT));
 
 /// Names an address near which small spans will lie. Call it at most once.
 pub(super) fn choose_home(address: usize) {
-    if MAP.install(address, &STATE.home) {
-        STATE.home_number.store(address / LEAF_REACH + 1, Relaxed);
+    if MAP.install(address, &HOME) {
+        HOME_START.store(address / LEAF_REACH * LEAF_REACH, Relaxed);
     }
 }
 
 #[inline(always)]
-fn leaf_for_free(address: usize) -> Option<&'static Leaf> {
-    if address / LEAF_REACH + 1 == STATE.home_number.load(Relaxed) {
-        return Some(&STATE.home);
-    }
-    crate::os::unlikely();
-    MAP.leaf(address)
+fn home_slice(address: usize) -> Option<usize> {
+    Some(address.wrapping_sub(HOME_START.load(Relaxed)) / SLICE).filter(|&slice| slice < LEAF_SLICES)
+}
+
+/// The leaf that has an address, and its slice there.
+#[inline(always)]
+fn locate(address: usize) -> Option<(&'static Leaf, usize)> {
+    home_slice(address).map(|slice| (&HOME.0, slice)).or_else(|| {
+        crate::os::unlikely();
+        Some((MAP.leaf(address)?, slice_index(address)))
+    })
 }
 
 /// Makes room for a range's entries. It may map, so no lock may be held.
@@ -66,22 +68,20 @@ pub(super) fn cover(range: Extent) -> bool {
 /// Zero, unless the address is in a small span.
 #[inline(always)]
 pub fn tag(address: usize) -> usize {
-    leaf_for_free(address).map_or(0, |leaf| leaf.tags[slice_index(address)].load(Relaxed))
+    locate(address).map_or(0, |(leaf, slice)| leaf.tags[slice].load(Relaxed))
 }
 
-/// # Safety
-/// The address has a tag.
+/// As [`tag`], if the short way leads there.
 #[inline(always)]
-pub unsafe fn span_of_tagged(address: usize) -> &'static Span {
-    // SAFETY: a slice has its span before it has a tag.
-    unsafe { &*leaf_for_free(address).unwrap_unchecked().spans[slice_index(address)].load(Acquire) }
+pub fn home_tag(address: usize) -> Option<usize> {
+    home_slice(address).map(|slice| HOME.tags[slice].load(Relaxed))
 }
 
 /// The answer stays true under the store's lock, or while the caller has a block in the span.
 #[inline(always)]
 pub fn span_at(address: usize) -> Option<&'static Span> {
     // SAFETY: an entry is null or a descriptor, which lives for good.
-    unsafe { MAP.leaf(address)?.spans[slice_index(address)].load(Acquire).as_ref() }
+    locate(address).and_then(|(leaf, slice)| unsafe { leaf.spans[slice].load(Acquire).as_ref() })
 }
 
 /// The first span that overlaps the range.
