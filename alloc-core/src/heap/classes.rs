@@ -71,7 +71,11 @@ const fn describe(size: usize) -> Class {
     while length / size < 4 || length % size > length / 16 {
         length += SLICE;
     }
-    assert!(length <= MAX_SPAN_SLICES * SLICE && length >> size.trailing_zeros() <= MAX_BLOCKS && size.is_multiple_of(MIN_ALIGNMENT));
+    assert!(
+        length <= MAX_SPAN_SLICES * SLICE
+            && length >> size.trailing_zeros() <= MAX_BLOCKS
+            && size.is_multiple_of(MIN_ALIGNMENT)
+    );
     Class {
         size: size as u32,
         span_length: length as u32,

@@ -18,15 +18,16 @@ use core::ptr;
 pub unsafe fn free(pointer: *mut u8) {
     #[inline(never)]
     unsafe extern "C" fn free_far_from_home(address: usize) {
-        // SAFETY: the caller's promise.
-        unsafe { free_tagged(address, map::tag(address)) }
+        if address != 0 {
+            // SAFETY: the caller's promise.
+            unsafe { free_tagged(address, map::tag(address)) }
+        }
     }
     let address = pointer.expose_provenance();
     // SAFETY: the caller's promise.
     unsafe {
         match map::home_tag(address) {
             Some(tag) => free_tagged(address, tag),
-            None if address == 0 => {}
             None => free_far_from_home(address),
         }
     }

@@ -5,8 +5,8 @@ use super::block::Block;
 use super::classes::{CLASS_COUNT, CLASSES, class_of};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
-use super::{free, roster};
 use super::stock::Stock;
+use super::{free, roster};
 use crate::os::tls::{NO_HEAP, NoHeap, Word};
 use crate::os::{MIB, SLICE, meta, text};
 use crate::span::{Purpose, map, store};
@@ -264,7 +264,8 @@ impl ThreadHeap {
     #[inline]
     fn send_home(&self, class: usize, mut chain: Option<Block>) {
         while let Some(block) = chain {
-            let tag = Tag::at(block.address()).unwrap_or_else(|| text::misuse(block.address(), "a free list leads here: a freed block was written"));
+            let tag = Tag::at(block.address())
+                .unwrap_or_else(|| text::misuse(block.address(), "a free list leads here: a freed block was written"));
             if tag.0.get() == self.tag(class) {
                 let span = map::span_at(block.address()).expect("a slice has its span before its tag");
                 chain = self.stock.return_blocks(class, span, block);
