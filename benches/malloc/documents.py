@@ -28,12 +28,12 @@ def main() -> None:
     checksum = 0
     by_customer = defaultdict(list)
     for batch in range(4):
-        for order in json.loads(orders(batch, int(5000 * scale))):
+        for order in json.loads(orders(batch, int(3000 * scale))):
             by_customer[order["customer"]].append((order["id"], order["note"].split(), order["items"]))
         checksum = zlib.crc32(json.dumps(by_customer[f"customer {batch}"]).encode(), checksum)
 
     source = Path(argparse.__file__).read_text(encoding="utf-8")
-    for _ in range(round(4 * scale)):
+    for _ in range(round(2 * scale)):
         checksum += len(ast.parse(source).body)
     print(checksum)
 

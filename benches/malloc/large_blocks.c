@@ -6,7 +6,7 @@ uint64_t big_buffers(double scale) {
     enum { LIVE = 8 };
     size_t **arrays = new_table(LIVE);
     uint64_t random = seed_for(0), sum = 0;
-    for (size_t steps = scaled(200, scale); steps; steps--) {
+    for (size_t steps = scaled(160, scale); steps; steps--) {
         size_t **slot = &arrays[random_below(&random, LIVE)], size = MIB + random_below(&random, 24 * MIB);
         sum += drop_block(*slot);
         size_t *array = steps % 8 ? malloc(size) : calloc(1, size);
@@ -68,7 +68,7 @@ static uint64_t grow_side_by_side(size_t count, size_t appends, size_t longest_a
 
 /* Strings of up to 16 KiB, messages of up to 1 MiB, and files of up to 32 MiB read in pieces. */
 uint64_t realloc_growth(double scale) {
-    return grow_side_by_side(600, scaled(4000000, scale), 48, 64, 8) +
-           grow_side_by_side(30, scaled(200000, scale), 4 * KIB, 16 * KIB, 6) +
-           grow_side_by_side(3, scaled(600, scale), MIB, 2 * MIB, 4);
+    return grow_side_by_side(600, scaled(3000000, scale), 48, 64, 8) +
+           grow_side_by_side(30, scaled(150000, scale), 4 * KIB, 16 * KIB, 6) +
+           grow_side_by_side(3, scaled(450, scale), MIB, 2 * MIB, 4);
 }

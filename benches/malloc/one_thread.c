@@ -7,7 +7,7 @@ uint64_t small_blocks(double scale) {
     enum { MOST_PARTS = 48, CACHED = 1000 };
     size_t **cache = new_table(CACHED), *parts[MOST_PARTS];
     uint64_t random = seed_for(0), sum = 0;
-    for (size_t requests = scaled(700000, scale); requests; requests--) {
+    for (size_t requests = scaled(550000, scale); requests; requests--) {
         size_t count = 1 + random_below(&random, MOST_PARTS);
         for (size_t i = 0; i < count; i++) {
             size_t *scratch = new_block(random_size(&random, 16, 6));
@@ -27,7 +27,7 @@ uint64_t live_set(double scale) {
     size_t slots = scaled(400000, scale < 1 ? scale : 1), **values = new_table(slots);
     uint64_t random = seed_for(0), sum = 0;
     for (size_t i = 0; i < slots; i++) values[i] = new_block(random_size(&random, 32, 11));
-    for (size_t writes = scaled(1500000, scale); writes; writes--) {
+    for (size_t writes = scaled(1200000, scale); writes; writes--) {
         size_t slot = random_below(&random, slots);
         sum += replace_block(&values[slot], random_size(&random, 32, 11));
     }
@@ -67,7 +67,7 @@ uint64_t phases(double scale) {
     for (size_t pass = 0; pass <= PASSES; pass++) {
         size_t node_size = sizeof(struct node) + 8 * random_below(&random, 20);
         for (size_t i = 0; pass < PASSES && i < FUNCTIONS; i++) {
-            functions[pass % 2][i] = grow_tree(random_below(&random, scaled(1600, scale)), node_size, &random);
+            functions[pass % 2][i] = grow_tree(random_below(&random, scaled(1200, scale)), node_size, &random);
             symbols[pass * FUNCTIONS + i] = new_block(node_size);
         }
         for (size_t i = 0; i < FUNCTIONS; i++) sum += fell_tree(functions[(pass + 1) % 2][i]);

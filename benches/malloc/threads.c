@@ -74,7 +74,7 @@ static uint64_t run_tasks(size_t count, void *(*body)(void *), size_t steps) {
 }
 
 /* Two shards of sessions. A worker serves some requests and exits, and a new one inherits its blocks. */
-uint64_t server(double scale) { return run_tasks(2, supervise, scaled(400, scale)); }
+uint64_t server(double scale) { return run_tasks(2, supervise, scaled(320, scale)); }
 
 enum { OWN_BLOCKS = 2000, MAILBOXES = 4096, THREADS_A_CORE = 16 };
 static _Atomic(size_t *) mailboxes[MAILBOXES];
@@ -94,7 +94,7 @@ static void *work_and_share(void *argument) {
 /* Sixteen threads a core, each with blocks of up to 16 KiB. One block in sixteen changes threads. */
 uint64_t many_threads(double scale) {
     size_t threads = THREADS_A_CORE * (size_t)sysconf(_SC_NPROCESSORS_ONLN);
-    uint64_t sum = run_tasks(threads, work_and_share, scaled(600000, scale));
+    uint64_t sum = run_tasks(threads, work_and_share, scaled(500000, scale));
     for (size_t i = 0; i < MAILBOXES; i++) sum += drop_block(mailboxes[i]);
     return sum;
 }

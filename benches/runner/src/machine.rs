@@ -2,7 +2,7 @@
 
 use std::fs::read_to_string;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 
 pub fn description() -> Result<String> {
     let cpuinfo = read_to_string("/proc/cpuinfo")?;
@@ -25,11 +25,12 @@ pub fn may_pin(bytes: u64) -> bool {
     unsafe { libc::geteuid() == 0 || libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) == 0 && limit.rlim_cur >= bytes }
 }
 
-/// Processor time so far, in clock ticks.
+/// Processor time so far, in clock ticks. Only user time tells whose work it was, since kernel
+/// threads finish some of a benchmark's own.
 pub struct LoadMeter {
     total: f64,
-    idle: f64,
-    ours: f64,
+    user: f64,
+    our_user: f64,
 }
 
 impl LoadMeter {
@@ -39,17 +40,15 @@ impl LoadMeter {
         };
         // user, nice, system, idle, iowait, irq, softirq and steal.
         let machine = numbers(&read_to_string("/proc/stat")?, 1, 8);
-        // After the command's name: utime, stime, cutime and cstime are the 12th to 15th fields.
-        let stat = read_to_string("/proc/self/stat")?;
-        let ours = numbers(stat.rsplit(')').next().unwrap_or_default(), 11, 4);
-        let idle = machine.get(3..5).context("/proc/stat has no idle time")?;
-        Ok(Self { total: machine.iter().sum(), idle: idle.iter().sum(), ours: ours.iter().sum() })
+        // utime, stime and cutime are the 12th to 14th fields after the command's name.
+        let ours = numbers(read_to_string("/proc/self/stat")?.rsplit(')').next().unwrap_or_default(), 11, 3);
+        let ([user, nice, ..], [own, _, children]) = (&machine[..], &ours[..]) else { bail!("/proc has no times") };
+        Ok(Self { total: machine.iter().sum(), user: user + nice, our_user: own + children })
     }
 
-    /// The share of all processors that went to other programs and other guests since the start.
+    /// The share of all processors that went to other programs since the start.
     pub fn others_share(&self) -> Result<f64> {
         let now = Self::start()?;
-        let total = now.total - self.total;
-        Ok((total - (now.idle - self.idle) - (now.ours - self.ours)) / total.max(1.0))
+        Ok(((now.user - self.user) - (now.our_user - self.our_user)) / (now.total - self.total).max(1.0))
     }
 }

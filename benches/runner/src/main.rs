@@ -19,7 +19,7 @@ use machine::LoadMeter;
 use options::{Options, Suite};
 use paths::Paths;
 
-/// The share of the processors that other work may take from a run that is published.
+/// The share of the processors that other programs may take from a run that is published.
 const TOLERATED_LOAD: f64 = 0.05;
 
 fn main() -> ExitCode {
@@ -58,7 +58,10 @@ fn run(options: Options) -> Result<()> {
 
         let disturbed = suite != Suite::Softroce && load > TOLERATED_LOAD;
         if disturbed {
-            println!("Other work took {:.0}% of the processors: these times are not to be trusted.\n", load * 100.0);
+            println!(
+                "Other programs took {:.0}% of the processors: these times are not to be trusted.\n",
+                load * 100.0
+            );
         }
         if options.publish {
             ensure!(!disturbed, "the machine was busy, so these figures were not published");

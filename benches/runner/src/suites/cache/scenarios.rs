@@ -41,10 +41,15 @@ impl Scenario {
         Self { setups_on_softroce, ..self }
     }
 
-    /// By default the rows that take seconds have few.
+    /// `churn` with no cache takes seconds, and most other timed rows repeat within their process.
     pub fn rounds(&self, setup: Setup, asked: Option<u16>) -> usize {
-        let slow = self.device == "null" || self.name == "churn" && (setup == NO_CACHE || setup == REVOKE);
-        if self.timed { asked.unwrap_or(if slow { 3 } else { 7 }).into() } else { 1 }
+        match self.name {
+            _ if !self.timed => 1,
+            "churn" if setup == NO_CACHE => asked.unwrap_or(1),
+            "churn" => asked.unwrap_or(7),
+            _ => asked.unwrap_or(3),
+        }
+        .into()
     }
 }
 

@@ -84,7 +84,7 @@ impl Workload {
             Program::Sqlite => ["-bail", "-init", "/dev/null", ":memory:", "PRAGMA temp_store = MEMORY"]
                 .into_iter()
                 .fold(Invocation::new("/usr/bin/sqlite3"), Invocation::arg)
-                .arg(format!(".parameter set @rows {}", (30_000.0 * scale).ceil()))
+                .arg(format!(".parameter set @rows {}", (25_000.0 * scale).ceil()))
                 .arg(format!(".read '{}'", sources.join("orders.sql").display())),
             Program::True => Invocation::new("/bin/true"),
         }
