@@ -1,6 +1,7 @@
 //! Verbs. libibverbs is loaded at run time, so a build needs none of it; a test holds these few
 //! layouts against the real ones.
 
+use super::on_demand;
 use crate::os::symbols::Library;
 use crate::os::{Error, Isolated, errno, launcher};
 use crate::register::{Device, Domain, Flags, Keys, Options};
@@ -39,6 +40,7 @@ pub struct DeviceAttributes {
 
 /// The `ibv_access_flags` that older kernels and libraries ignore or refuse.
 const OPTIONAL_ACCESS: c_uint = 0x3ff0_0000;
+const ACCESS_ON_DEMAND: c_uint = 1 << 6;
 
 struct Functions {
     reg_mr: unsafe extern "C" fn(*mut c_void, *mut c_void, usize, c_uint) -> *mut MemoryRegion,
@@ -77,7 +79,7 @@ fn functions() -> Option<&'static Functions> {
     })
 }
 
-unsafe extern "C" fn register(
+unsafe extern "C" fn register<const MORE_ACCESS: c_uint>(
     pd: *mut c_void,
     address: *mut c_void,
     length: usize,
@@ -85,6 +87,7 @@ unsafe extern "C" fn register(
     keys: *mut Keys,
 ) -> c_int {
     let Some(verbs) = functions() else { return libc::ENOTSUP };
+    let access = access | MORE_ACCESS;
     errno::set(0);
     // SAFETY: the context is the PD, the domain passes valid keys, and a result is null or a region.
     unsafe {
@@ -126,11 +129,16 @@ pub unsafe fn open(pd: NonNull<ProtectionDomain>, options: &Options) -> Result<&
         return Err(Error::reported(status.saturating_abs(), "ibv_query_device failed with errno {}"));
     }
     let or_unlimited = |limit: usize| if limit == 0 { usize::MAX } else { limit };
-    let device = Device {
+    let mut device = Device {
         max_region_length: or_unlimited(attributes.max_mr_size as usize),
         fair_share: (or_unlimited(attributes.max_mr.max(0) as usize) / 4 * 3 / launcher::ranks_on_node()).max(1),
-        ..Device::new(register, deregister, pd.as_ptr().cast())
+        ..Device::new(register::<0>, deregister, pd.as_ptr().cast())
     };
+    if options.flags.on_demand {
+        // SAFETY: the caller's PD has an open context.
+        device.pinning = unsafe { on_demand::pinning(pd.as_ref().context) }?;
+        device.register = register::<ACCESS_ON_DEMAND>;
+    }
     // SAFETY: verbs calls are safe from any thread, and the caller keeps the PD.
     unsafe { Domain::open(device, &Options { flags: Flags { background: true, ..options.flags }, ..*options }) }
 }

@@ -18,7 +18,6 @@ pub enum Phase {
 pub enum Rank {
     Statistics,
     Interposer,
-    Notifier,
     Registry,
     Heap,
 }

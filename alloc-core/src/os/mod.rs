@@ -11,6 +11,7 @@ mod isolated;
 pub mod launcher;
 pub mod limits;
 mod lock;
+pub(crate) mod mappings;
 pub mod meta;
 pub mod pages;
 pub(crate) mod radix;
@@ -21,6 +22,7 @@ pub mod text;
 pub mod thread;
 pub(crate) mod tls;
 mod turn;
+pub(crate) mod userfault;
 
 pub use error::{Error, Limit};
 pub use extent::Extent;

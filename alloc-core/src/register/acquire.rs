@@ -1,10 +1,11 @@
 //! An acquire's way: a hit without the lock, then a region that the lock finds, then a registration.
 
+use super::domain::Setup;
 use super::hit::Glance;
 use super::lease::Lease;
 use super::place::Place;
 use super::registry::{self, SHARED};
-use super::{Access, Domain};
+use super::{Access, Domain, Pinning, notifier};
 use crate::os::{Error, Extent, Limit};
 use crate::span::holder;
 use core::mem::MaybeUninit;
@@ -27,6 +28,13 @@ pub(super) struct Request {
     pub place: Place,
     pub access: Access,
     pub mode: Mode,
+}
+
+impl Request {
+    /// Whether a region that holds no pages serves it, whatever the memory is.
+    pub fn is_local_on_demand(&self, pinning: Pinning) -> bool {
+        pinning.is_on_demand() && !self.access.is_remote() && !self.mode.exact
+    }
 }
 
 impl Domain {
@@ -85,7 +93,18 @@ impl Domain {
 
     #[inline(never)]
     fn acquire_counted(&'static self, request: &Request) -> Result<Lease, Error> {
-        let regions = self.check_request(request)?;
+        let (setup, regions) = self.check_request(request)?;
+        let mut request = *request;
+        if matches!(request.place, Place::Unknown) && !request.is_local_on_demand(setup.device.pinning) {
+            // An on-demand key would open whatever is mapped there next, before the news had come.
+            let may_watch = setup.flags.notifier && !request.mode.exact && !setup.device.pinning.is_on_demand();
+            if may_watch && notifier::vouch_for(request.range, request.mode.hit_only) {
+                request.place = Place::Watched;
+            } else if request.mode.loose {
+                return Err(Error::new(libc::ENOENT, "the range is not in one block, so it cannot be cached"));
+            }
+        }
+        let request = &request;
         if !request.place.try_hold() && !holder::hold(request.range) {
             return Err(Error::NO_MEMORY);
         }
@@ -112,8 +131,8 @@ impl Domain {
         outcome.inspect_err(|_| unsafe { SHARED.records.put(record) })
     }
 
-    /// Refuses what cannot succeed, and returns the number of the domain's regions.
-    fn check_request(&self, request: &Request) -> Result<usize, Error> {
+    /// Refuses what cannot succeed, and returns the domain's setup and the number of its regions.
+    fn check_request(&self, request: &Request) -> Result<(Setup, usize), Error> {
         let mut registry = registry::lock();
         self.check_open(&registry)?;
         let longest = self.setup.get(&registry).device.max_region_length;
@@ -121,9 +140,6 @@ impl Domain {
             let cause = "the range is longer than the domain's max_region_length of {} bytes; acquire it in pieces";
             return Err(Error::new(libc::EMSGSIZE, cause).with(longest).met(Limit::RegionLength));
         }
-        if request.mode.loose && matches!(request.place, Place::Unknown) {
-            return Err(Error::new(libc::ENOENT, "the range is not in one block, so it cannot be cached"));
-        }
-        Ok(self.book.as_mut(&mut registry).active_regions)
+        Ok((self.setup.get(&registry), self.book.as_mut(&mut registry).active_regions))
     }
 }

@@ -7,7 +7,7 @@ use super::domain::{AT_RELEASE, UNTIL_EVICTED};
 use super::region::{Kind, Region, Stage};
 use super::registry::{self, Registry};
 use super::{Device, Domain, Pinning};
-use crate::os::pages::{self, HUGE_PAGE};
+use crate::os::pages::HUGE_PAGE;
 use crate::os::settings::TOTAL_BYTES;
 use crate::os::{Error, Extent, Limit, MIB, clock, launcher, limits};
 use crate::span::{huge_pages, map};
@@ -72,7 +72,7 @@ impl Registry {
         region.is_charged.set(self, charged);
         let change =
             |total: &mut usize, amount: usize| *total = if charged { *total + amount } else { *total - amount };
-        let (bytes, kind) = (region.pinned_bytes(), region.kind.get(self));
+        let (bytes, kind) = (region.pinned_bytes.get(self), region.kind.get(self));
         let book = domain.book.as_mut(self);
         change(&mut book.active_regions, 1);
         change(&mut book.active_bytes, bytes);
@@ -100,8 +100,8 @@ impl Registry {
 
     /// The hard limit that a new region over this range would break.
     pub(super) fn check_room(&mut self, domain: &Domain, range: Extent) -> Result<(), (Scope, Error)> {
-        let (limits, capacity) = (domain.limits.get(self), domain.setup.get(self).device.capacity);
-        let (bytes, stats) = (range.round_out(pages::size()).len(), domain.book.as_mut(self).stats);
+        let (limits, Device { capacity, pinning, .. }) = (domain.limits.get(self), domain.setup.get(self).device);
+        let (bytes, stats) = (pinning.bytes(range), domain.book.as_mut(self).stats);
         let checks = [
             (
                 stats.pinned_bytes,
@@ -197,8 +197,9 @@ impl Registry {
         was_over
     }
 
-    /// Retires the regions that have been unused for the domain's idle time.
+    /// Retires the regions that have been unused for the domain's idle time, or whose mappings have changed.
     pub(super) fn expire(&mut self, domain: &Domain) {
+        self.hear_news();
         let (now, idle) = (clock::coarse(), domain.limits.get(self).idle());
         if idle == UNTIL_EVICTED || now < domain.next_expiry.load(Relaxed) {
             return;

@@ -2,7 +2,7 @@
 
 use super::Access;
 use crate::os::tls::Word;
-use crate::os::{Extent, errno};
+use crate::os::{Extent, errno, pages};
 use core::ffi::{c_int, c_uint, c_void};
 use core::ptr;
 
@@ -51,6 +51,19 @@ pub enum Pinning {
     Pages,
     /// A whole huge page for any part of one, and for all of a user's processes together, as io_uring does.
     HugePages,
+    /// Not at all: the device follows the page tables. With `implicit`, a region may be all addresses.
+    OnDemand { implicit: bool },
+}
+
+impl Pinning {
+    pub(super) fn is_on_demand(self) -> bool {
+        matches!(self, Pinning::OnDemand { .. })
+    }
+
+    /// The whole pages that a region over this range pins.
+    pub(super) fn bytes(self, range: Extent) -> usize {
+        if self.is_on_demand() { 0 } else { range.round_out(pages::size()).len() }
+    }
 }
 
 /// A backend. Each function returns 0 or an errno value.

@@ -1,10 +1,10 @@
 //! A domain: one place to register with, its options and its books.
 
-use super::hints::Hints;
+use super::hints::{Hint, Hints};
 use super::memo::Memo;
 use super::region::{QueueAdapter, RegionQueue};
 use super::registry::{self, Locked, Registry, SHARED};
-use super::{Device, DomainStats, Estate, budget, fork};
+use super::{Device, DomainStats, Estate, Pinning, budget, fork, notifier};
 use crate::os::settings::{IDLE, MAX_BYTES, MAX_REGIONS, REUSE, Setting};
 use crate::os::{Error, Turn, TurnGuard, barrier, image, meta};
 use crate::span::background;
@@ -113,6 +113,7 @@ pub struct Domain {
     /// One for each thread, so plain loads and stores do.
     hits: [HitCounter; HIT_COUNTERS],
     pub(super) memo: Memo,
+    pub(super) implicit: Hint,
     pub(super) older: Option<&'static Domain>,
     pub(super) turn: Turn,
     /// Whether `book.queued` has anything. SeqCst, to pair with the turn.
@@ -136,13 +137,19 @@ impl Domain {
     /// Until the domain is closed, the device's functions must be safe to call with its context, one
     /// at a time, from any thread that guarantee 7 and the flags allow. They must not unwind.
     pub unsafe fn open(mut device: Device, options: &Options) -> Result<&'static Domain, Error> {
-        if options.flags.notifier || options.flags.on_demand {
-            return Err(Error::new(libc::ENOTSUP, "this backend has no such option"));
+        if options.flags.on_demand && !device.pinning.is_on_demand() {
+            return Err(Error::new(libc::ENOTSUP, "only a verbs domain has on-demand paging"));
         }
         if options.max_region_length != 0 {
             device.max_region_length = device.max_region_length.min(options.max_region_length);
+            if let Pinning::OnDemand { implicit } = &mut device.pinning {
+                *implicit = false;
+            }
         }
         fork::start();
+        if options.flags.notifier {
+            notifier::start()?;
+        }
         barrier::prepare();
         if !SHARED.static_data.is_completed() {
             let segments = image::writable_segments();

@@ -1,11 +1,11 @@
 //! The cache across `fork`. The child's pages are copies, so no region of the parent's holds them.
 
-use super::DomainStats;
 use super::domain::Status;
 use super::freed::HOLDER;
 use super::intervals::Search;
-use super::region::Stage;
+use super::region::{Kind, Stage};
 use super::registry::{self, Registry};
+use super::{DomainStats, notifier};
 use crate::heap::{self, held};
 use crate::os::fork::{self, Phase, Rank};
 use crate::os::{Extent, pages};
@@ -35,6 +35,8 @@ impl Registry {
             domain.status.set(self, Status::Inherited);
         }
         self.disown_pools();
+        notifier::forget_in_child();
+        self.hear_news();
         let mut search = Search::new(Extent::ALL);
         while let Some(region) = self.regions.next(&mut search) {
             region.gate.close();
@@ -43,7 +45,8 @@ impl Registry {
             unsafe { self.regions.remove(region) };
             // After `ibv_fork_init`, registered pages do not come along.
             let pinned = region.extent().round_out(pages::size());
-            if map::first_span_in(pinned).is_some() && !pages::is_mapped(pinned) {
+            let holds_pages = region.kind.get(self) != Kind::OnDemand;
+            if holds_pages && map::first_span_in(pinned).is_some() && !pages::is_mapped(pinned) {
                 pages::plug_holes(pinned);
                 held::abandon(pinned);
             }

@@ -75,6 +75,13 @@ fn may_release(range: Extent) -> bool {
     let mut registry = registry::lock();
     let (mut search, mut is_clear, mut has_foreign) = (Search::new(range), true, false);
     while let Some(region) = registry.regions.next(&mut search) {
+        if region.kind.get(&registry) == Kind::OnDemand {
+            // It is not in the way, but the driver has a table for each of its pages.
+            if !region.is_implicit() {
+                registry.retire(region);
+            }
+            continue;
+        }
         is_clear = false;
         has_foreign |= region.kind.get(&registry) == Kind::Foreign;
         region.blocks_release.set(&registry, true);
@@ -84,7 +91,8 @@ fn may_release(range: Extent) -> bool {
     if has_foreign {
         foreign::ask_owners(range);
         // Some owners deregister on the spot.
-        return registry::lock().regions.overlapping(range).next().is_none();
+        let registry = registry::lock();
+        return registry.regions.overlapping(range).all(|region| region.kind.get(&registry) == Kind::OnDemand);
     }
     is_clear
 }
@@ -94,7 +102,7 @@ impl Registry {
         let (mut search, mut coverage) = (Search::new(block), Coverage::default());
         while let Some(region) = self.regions.next(&mut search) {
             let kind = region.kind.get(self);
-            coverage.own |= kind != Kind::Foreign;
+            coverage.own |= kind != Kind::Foreign && !region.is_implicit();
             coverage.kept |= matches!(kind, Kind::KeptLarge | Kind::KeptSmall);
             coverage.foreign |= kind == Kind::Foreign;
             if kind.is_revoked_by_free() {

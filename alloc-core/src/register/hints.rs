@@ -20,6 +20,22 @@ struct Leaf {
 // SAFETY: it has only atomics.
 unsafe impl radix::Leaf for Leaf {}
 
+/// A region to try for any address. All zeros is none. It is ordered as a leaf's entries are.
+pub struct Hint(AtomicPtr<Region>);
+
+impl Hint {
+    /// It must be checked once it is leased.
+    #[inline]
+    pub fn get(&self) -> Option<&'static Region> {
+        // SAFETY: null or a region's record, which lives for good.
+        unsafe { self.0.load(Acquire).as_ref() }
+    }
+
+    pub fn set(&self, _: &Registry, region: Option<&'static Region>) {
+        self.0.store(region.map_or(ptr::null_mut(), |region| ptr::from_ref(region).cast_mut()), Release);
+    }
+}
+
 /// All zeros is an empty table. Changes happen under the registry's lock.
 pub struct Hints(Radix<Leaf>);
 

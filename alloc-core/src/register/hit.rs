@@ -70,6 +70,7 @@ impl Domain {
             _ => None,
         };
         let candidates = hint.into_iter().chain(self.memo.candidates(place.memo_key(range, access)));
+        let candidates = candidates.chain(core::iter::once_with(|| self.implicit.get()).flatten());
         candidates.filter(|region| region.grants(access.bits())).find_map(|region| {
             let seat = slot_table::vacant_seat().filter(|_| place.try_hold())?;
             let ticket = seat.slot.publish(Claim { region: region.address(), range })?;

@@ -5,16 +5,11 @@ use super::region::{Kind, Region, RegionQueue, Stage};
 use super::registry::{Registry, SHARED};
 use super::window::Plan;
 use super::{Domain, Keys};
-use crate::os::{clock, pages};
+use crate::os::clock;
 use crate::span::store;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 impl Region {
-    /// The whole pages that it pins.
-    pub(super) fn pinned_bytes(&self) -> usize {
-        self.extent().round_out(pages::size()).len()
-    }
-
     fn own_domain(&self) -> &'static Domain {
         self.domain().expect("only a foreign region has no domain")
     }
@@ -62,7 +57,7 @@ impl Registry {
         region.stage.set(self, stage);
         self.enqueue(region);
         if was_stranded != (stage == Stage::Stranded) {
-            let bytes = region.pinned_bytes();
+            let bytes = region.pinned_bytes.get(self);
             let change = |stranded: usize| if was_stranded { stranded - bytes } else { stranded + bytes };
             self.count(region.own_domain(), |stats| stats.stranded_bytes = change(stats.stranded_bytes));
         }
@@ -84,7 +79,8 @@ impl Registry {
         region.keys.set(self, Keys::for_range(plan.extent));
         region.stage.set(self, Stage::Registering);
         self.regions.insert(region, plan.extent);
-        let bytes = region.pinned_bytes();
+        let bytes = domain.setup.get(self).device.pinning.bytes(plan.extent);
+        region.pinned_bytes.set(self, bytes);
         self.count(domain, |stats| {
             stats.regions += 1;
             stats.pinned_bytes += bytes;
@@ -102,7 +98,7 @@ impl Registry {
         // It is no longer charged if it was retired while the backend worked.
         let is_wanted = region.is_charged.get(self);
         self.move_to(region, if is_wanted { Stage::Active } else { Stage::Parked });
-        if is_wanted && region.kind.get(self).is_shared() {
+        if is_wanted && region.kind.get(self).takes_unlocked_hits() {
             region.gate.open();
         }
     }
@@ -116,6 +112,8 @@ impl Registry {
         region.gate.close();
         if region.kind.get(self).takes_hints() {
             region.own_domain().hints.withdraw(self, region);
+        } else if region.is_implicit() {
+            region.own_domain().implicit.set(self, None);
         }
         if region.stage.get(self) == Stage::Active {
             self.move_to(region, if region.counted_leases.get(self) == 0 { Stage::Queued } else { Stage::Parked });
@@ -160,7 +158,7 @@ impl Registry {
         debug_assert!(region.counted_leases.get(self) == 0 && !region.is_charged.get(self));
         if let Some(domain) = region.domain() {
             debug_assert!(self.queue_of(region).is_none());
-            let bytes = region.pinned_bytes();
+            let bytes = region.pinned_bytes.get(self);
             self.count(domain, |stats| {
                 stats.regions -= 1;
                 stats.pinned_bytes -= bytes;

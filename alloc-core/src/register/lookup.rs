@@ -18,6 +18,7 @@ impl Registry {
             let kind = region.kind.get(self);
             let is_exact = kind == Kind::Exact;
             region.belongs_to(domain)
+                && place.may_share(kind)
                 && region.stage.get(self) == Stage::Active
                 && region.grants(access.bits())
                 && if mode.exact { is_exact && region.counted_leases.get(self) == 0 } else { kind.is_shared() }
@@ -28,8 +29,7 @@ impl Registry {
                 }
         };
         let first_byte = Extent::at(range.start, 1);
-        let may_share = !matches!(place, Place::Unknown | Place::NewChunk);
-        let region = self.regions.overlapping(first_byte).filter(|_| may_share).find(serves)?;
+        let region = self.regions.overlapping(first_byte).find(serves)?;
         if !mode.exact {
             self.remember(domain, region, request, first_byte);
         }
@@ -39,8 +39,11 @@ impl Registry {
 
     /// Lets the next such request find the region without the lock.
     pub(super) fn remember(&self, domain: &Domain, region: &'static Region, request: &Request, slices: Extent) {
-        if region.kind.get(self) == Kind::Pool {
-            // Its blocks lead to it.
+        if region.is_implicit() {
+            return domain.implicit.set(self, Some(region));
+        }
+        // A pool's blocks lead to its regions, and outside the heap and the executable a hit takes the lock.
+        if region.kind.get(self) == Kind::Pool || matches!(request.place, Place::Watched | Place::Unknown) {
             return;
         }
         if region.kind.get(self).takes_hints() {

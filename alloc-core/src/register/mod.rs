@@ -27,6 +27,7 @@ mod lifecycle;
 mod lookup;
 mod memo;
 mod miss;
+mod notifier;
 mod place;
 mod pool;
 mod region;

@@ -1,5 +1,6 @@
 //! What kind of memory a range is, which decides how it may be cached.
 
+use super::region::Kind;
 use super::registry::SHARED;
 use super::{Access, pool};
 use crate::os::{Extent, KIB, SLICE};
@@ -17,6 +18,8 @@ pub enum Place {
     NewChunk,
     /// Within one of the executable's data segments.
     Static(Extent),
+    /// In mappings of the program's that the notifier has just vouched for.
+    Watched,
     /// Not known to be stable: a stack, a mapping of the program's, a range across blocks.
     Unknown,
 }
@@ -49,15 +52,26 @@ impl Place {
                 block.hold();
                 true
             }
-            Place::NewChunk | Place::Static(_) => true,
+            Place::NewChunk | Place::Static(_) | Place::Watched => true,
             Place::Unknown => false,
         }
     }
 
-    /// Static data has no block to bound a remote key, so only the very bytes that were asked do.
+    /// Whether a cached region of this kind can be trusted here. A watched one may have outlived its
+    /// mapping, with the news yet to come, and the heap may have that address by now.
+    pub fn may_share(self, kind: Kind) -> bool {
+        match self {
+            Place::NewChunk => false,
+            Place::Unknown => kind == Kind::OnDemand,
+            Place::Watched => kind == Kind::Watched,
+            _ => kind != Kind::Watched,
+        }
+    }
+
+    /// Outside the heap no block bounds a remote key, so only the very bytes that were asked do.
     #[inline]
     pub fn needs_exact_bounds(self, access: Access) -> bool {
-        matches!(self, Place::Static(_)) && access.is_remote()
+        matches!(self, Place::Static(_) | Place::Watched) && access.is_remote()
     }
 
     /// The key under which a domain's memo files the regions for this range.

@@ -28,6 +28,10 @@ pub enum Kind {
     Pool,
     /// The executable's data.
     Static,
+    /// Part of a mapping of the program's, until the notifier hears of a change there.
+    Watched,
+    /// Any addresses, for local access on demand. It holds no pages, so nothing waits for it.
+    OnDemand,
     /// Memory that is not known to be stable. It ends with its lease.
     #[default]
     Transient,
@@ -44,6 +48,11 @@ impl Kind {
     /// Whether any number of leases may have it at once.
     pub fn is_shared(self) -> bool {
         !matches!(self, Kind::Exact | Kind::Transient)
+    }
+
+    /// Whether its gate opens. A watched one may be stale until the notifier has caught up.
+    pub fn takes_unlocked_hits(self) -> bool {
+        self.is_shared() && self != Kind::Watched
     }
 
     /// Whether every block under it is large and held, so that a hit need not look at the span.
@@ -89,6 +98,7 @@ pub struct Region {
     /// Whether the default budget counts it, which it does until the region is retired.
     pub is_charged: Locked<bool>,
     pub is_on_huge_pages: Locked<bool>,
+    pub pinned_bytes: Locked<usize>,
     /// Whether free pages wait for it to go.
     pub blocks_release: Locked<bool>,
     /// Its leases that are in no thread's slot, and how many of those let their block be reused.
@@ -165,6 +175,11 @@ impl Region {
     #[inline(always)]
     pub fn grants(&self, access_bits: u32) -> bool {
         self.access.load(Relaxed) == access_bits | Access::LOCAL_WRITE.bits()
+    }
+
+    /// Whether it is the on-demand region over all addresses.
+    pub fn is_implicit(&self) -> bool {
+        self.extent() == Extent::ALL
     }
 
     pub fn is_of_open_pool(&self, registry: &Registry) -> bool {

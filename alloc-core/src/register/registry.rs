@@ -3,6 +3,7 @@
 use super::gate::Users;
 use super::intervals::Intervals;
 use super::lease::Record;
+use super::notifier::Discards;
 use super::pool::Pools;
 use super::region::{Region, Stage};
 use super::slot_table::Tables;
@@ -20,6 +21,7 @@ pub struct Registry {
     pub leases: Intervals<Record>,
     pub tables: Tables,
     pub pools: Pools,
+    pub discards: Discards,
     /// Closed domains stay in this list, for reuse.
     pub newest_domain: Option<&'static Domain>,
     pub retirements: u64,
@@ -52,6 +54,7 @@ pub static SHARED: Isolated<Shared> = Isolated(Shared {
         leases: Intervals::new(),
         tables: Tables::EMPTY,
         pools: Pools::EMPTY,
+        discards: Discards::NONE,
         newest_domain: None,
         retirements: 0,
         totals: DomainStats::ZERO,

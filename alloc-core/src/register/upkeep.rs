@@ -6,7 +6,7 @@ use super::gate::Users;
 use super::intervals::Search;
 use super::region::{Kind, Region, Stage};
 use super::registry::{self, Registry};
-use super::{Domain, budget};
+use super::{Domain, budget, notifier};
 use crate::heap;
 use crate::os::{Error, Extent, TurnGuard, clock};
 use crate::span::background;
@@ -52,7 +52,8 @@ impl Domain {
 
     pub fn needs_progress(&self) -> bool {
         let next_expiry = self.next_expiry.load(Relaxed);
-        self.has_queued.load(SeqCst) || (next_expiry != u64::MAX && next_expiry <= clock::coarse())
+        let has_news = || notifier::has_news() && self.setup.get(&registry::lock()).flags.notifier;
+        self.has_queued.load(SeqCst) || has_news() || (next_expiry != u64::MAX && next_expiry <= clock::coarse())
     }
 
     /// Changes the limits, and evicts what no longer fits.
@@ -131,7 +132,7 @@ impl Registry {
     }
 
     fn own_regions_over(&self, range: Extent) -> impl Iterator<Item = &'static Region> {
-        self.regions.overlapping(range).filter(|region| region.kind.get(self) != Kind::Foreign)
+        self.regions.overlapping(range).filter(|region| region.kind.get(self) != Kind::Foreign && !region.is_implicit())
     }
 
     /// Does something to each open domain.
@@ -144,7 +145,7 @@ impl Registry {
     }
 }
 
-/// Deregisters every region of ours that overlaps the range.
+/// Deregisters every region of ours that overlaps the range, but for an implicit one.
 pub fn invalidate(address: *const u8, length: usize) -> Result<(), Error> {
     let range = Extent::checked(address.addr(), length).ok_or(Error::WRAPS)?;
     if range.is_empty() {
@@ -160,6 +161,7 @@ pub fn invalidate(address: *const u8, length: usize) -> Result<(), Error> {
     let mut search = Search::new(range);
     while let Some(region) = registry.regions.next(&mut search) {
         match region.stage.get(&registry) {
+            _ if region.is_implicit() => {}
             Stage::Stranded => registry.move_to(region, Stage::Queued),
             _ => registry.retire(region),
         }
@@ -210,6 +212,7 @@ pub fn apply_settings() {
 /// The background thread's round; returns the longest wait until the next.
 pub(super) fn tick() -> u64 {
     let mut pause = u64::MAX;
+    registry::lock().hear_news();
     registry::lock().each_domain(|registry, domain| {
         if Permit::Background.covers(registry, domain) {
             registry.expire(domain);

@@ -8,7 +8,7 @@ use super::domain::{AT_RELEASE, Reuse};
 use super::place::Place;
 use super::region::{Kind, Region, Stage};
 use super::registry::Registry;
-use super::{Access, Domain};
+use super::{Access, Domain, Pinning};
 use crate::os::{Extent, KIB, MIB, SLICE, clock, pages};
 use crate::span::{Span, State, map, store};
 
@@ -40,12 +40,15 @@ pub enum Ambition {
 impl Registry {
     pub(super) fn plan(&mut self, domain: &Domain, request: &Request, ambition: Ambition) -> Plan {
         let Request { range, place, .. } = *request;
-        let keeps = domain.setup.get(self).reuse == Reuse::Keep;
+        let (keeps, device) = (domain.setup.get(self).reuse == Reuse::Keep, domain.setup.get(self).device);
         let is_cached = ambition > Ambition::Literal && domain.limits.get(self).idle() != AT_RELEASE;
         let kind = match place {
-            Place::Unknown => Kind::Transient,
             Place::NewChunk => Kind::Pool,
             _ if !is_cached => Kind::Transient,
+            _ if request.is_local_on_demand(device.pinning) => Kind::OnDemand,
+            Place::Unknown => Kind::Transient,
+            Place::Watched if request.mode.exact || self.discards.overlaps(range) => Kind::Transient,
+            Place::Watched => Kind::Watched,
             _ if request.mode.exact => Kind::Exact,
             Place::Static(_) => Kind::Static,
             Place::Small(..) if keeps && !request.access.is_remote() => Kind::KeptSmall,
@@ -59,15 +62,24 @@ impl Registry {
         let window = match (kind, place) {
             (Kind::Transient | Kind::Exact, _) => range,
             _ if ambition < Ambition::Window || place.needs_exact_bounds(access) => range,
+            (Kind::OnDemand, _) if device.pinning == (Pinning::OnDemand { implicit: true }) => {
+                return Plan { extent: Extent::ALL, ..exact };
+            }
+            (Kind::OnDemand, Place::Small(span, _)) => span.extent(),
+            // What is not pinned is not faulted in either.
+            (_, Place::Large(_, block)) if device.pinning.is_on_demand() => {
+                shorten(block, range, device.max_region_length).clip(block)
+            }
             (Kind::KeptSmall, Place::Small(_, block)) => self.window_over_small(domain, &exact, block, cap),
             (_, Place::Small(_, block)) => block,
             (_, Place::Large(_, block)) => self.window_in_large(domain, &exact, block, cap),
             (_, Place::Static(segment)) => range.round_out(pages::size()).clip(segment),
             (_, Place::Pooled(block)) => self.window_in_large(domain, &exact, block.extent(), cap).clip(block.extent()),
-            (_, Place::NewChunk | Place::Unknown) => range,
+            (_, Place::Watched | Place::Unknown) => range.round_out(pages::size()),
+            (_, Place::NewChunk) => range,
         };
         debug_assert!(window.contains(range));
-        let fits = window.len() <= domain.setup.get(self).device.max_region_length;
+        let fits = window.len() <= device.max_region_length;
         Plan { extent: if fits { window } else { range }, ..exact }
     }
 
@@ -147,6 +159,6 @@ impl Registry {
 /// At most `cap` bytes of a window, but all of `core`; what follows `core` is preferred.
 fn shorten(window: Extent, core: Extent, cap: usize) -> Extent {
     let cap = (cap & !(pages::size() - 1)).max(core.len());
-    let end = window.end.min(core.start + cap);
+    let end = window.end.min(core.start.saturating_add(cap));
     Extent { start: window.start.max(end.saturating_sub(cap)), end }
 }

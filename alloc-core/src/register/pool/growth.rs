@@ -75,7 +75,7 @@ impl Pool {
 
     /// After a failure it stays open. After a success its record may become another pool.
     pub fn close(&'static self) -> Result<(), Error> {
-        let (_turn, setup) = self.take_turn()?;
+        let (turn, setup) = self.take_turn()?;
         let withdraw = |stock: &mut Stock| (stock.lent_bytes == 0).then(|| stock.withdraw_empty(usize::MAX));
         let chunks = self.with_all_free_blocks(setup, withdraw).ok_or_else(|| {
             let cause = "the pool still has {} bytes in blocks that are in use, or freed under a lease";
@@ -83,6 +83,8 @@ impl Pool {
         })?;
         self.remove_chunks(setup, chunks)?;
         self.setup.set(&registry::lock(), None);
+        drop(turn);
+        setup.domain.close_if_abandoned();
         Ok(())
     }
 

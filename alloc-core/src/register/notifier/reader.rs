@@ -1,0 +1,116 @@
+//! The thread that reads the kernel's events, for the rest of the process's life.
+//!
+//! A thread that changes a watched mapping sleeps until its event is read, with whatever locks it
+//! has. So the reader takes no lock, allocates nothing, and leaves all work to others.
+
+use super::inbox::Inbox;
+use crate::os::clock::{self, MILLISECOND, SECOND};
+use crate::os::userfault::Userfault;
+use crate::os::{Error, Isolated, thread};
+use crate::span::background;
+use core::ffi::c_void;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
+
+const NOT_STARTED: i32 = -1;
+/// The program has closed the descriptor, so mappings that seem to be watched are not.
+const LOST: i32 = -2;
+
+struct Reader {
+    /// The descriptor, or one of the two values above. SeqCst, for simplicity: it changes twice at most.
+    file: AtomicI32,
+    /// Relaxed: the thread starts after it is written.
+    identity: AtomicU64,
+    /// Odd from before a read until its events are posted. SeqCst: the kernel orders the read before
+    /// the end of a change, so whoever has seen that end sees this round or a later one.
+    round: AtomicU32,
+}
+
+static READER: Isolated<Reader> =
+    Isolated(Reader { file: AtomicI32::new(NOT_STARTED), identity: AtomicU64::new(0), round: AtomicU32::new(0) });
+
+pub(super) static INBOX: Isolated<Inbox> = Isolated(Inbox::new());
+
+fn file() -> Option<Userfault> {
+    Some(READER.file.load(SeqCst)).filter(|&file| file >= 0).map(Userfault)
+}
+
+/// The descriptor, unless the program has closed it.
+fn own_file() -> Option<Userfault> {
+    file().filter(|file| file.identity() == Some(READER.identity.load(Relaxed)))
+}
+
+/// It allocates, so no lock may be held.
+pub fn start() -> Result<(), Error> {
+    match READER.file.load(SeqCst) {
+        NOT_STARTED => {}
+        LOST => return Err(Error::new(libc::EBADF, "the notifier has stopped, as its descriptor was closed")),
+        _ => return Ok(()),
+    }
+    let file = Userfault::open()?;
+    if READER.file.compare_exchange(NOT_STARTED, file.0, SeqCst, SeqCst).is_err() {
+        file.close();
+        return Ok(());
+    }
+    READER.identity.store(file.identity().unwrap_or(0), Relaxed);
+    thread::spawn(c"rdmalloc-watch", run).inspect_err(|_| {
+        // Another thread may have begun to rely on it, so it cannot start afresh.
+        READER.file.store(LOST, SeqCst);
+        file.close();
+    })
+}
+
+/// The descriptor acts on the parent's memory, and the child's mappings are not watched.
+pub fn forget_in_child() {
+    if let Some(file) = own_file() {
+        file.close();
+    }
+    if READER.file.load(SeqCst) != NOT_STARTED {
+        READER.file.store(NOT_STARTED, SeqCst);
+        READER.round.store(0, SeqCst);
+    }
+}
+
+extern "C" fn run(_: *mut c_void) -> *mut c_void {
+    // The wait keeps the file open. If the program closes it meanwhile, only the timeout ends that.
+    while let Some(file) = file().inspect(|file| file.wait(SECOND)).and_then(|_| own_file()) {
+        let had_news = has_news();
+        READER.round.fetch_add(1, SeqCst);
+        file.read().for_each(|change| INBOX.post(change));
+        READER.round.fetch_add(1, SeqCst);
+        thread::wake_one(&READER.round);
+        if has_news() && !had_news {
+            background::wake();
+        }
+    }
+    READER.file.store(LOST, SeqCst);
+    core::ptr::null_mut()
+}
+
+pub fn has_news() -> bool {
+    !INBOX.is_empty()
+}
+
+/// Returns once every change that began before this call is in the inbox. `None` if the notifier has
+/// stopped, or if other threads never leave a quiet moment. No lock may be held.
+pub(super) fn catch_up() -> Option<Userfault> {
+    const TRIES: usize = 8;
+    const PAUSE: u64 = MILLISECOND / 50;
+    let file = file()?;
+    let is_quiet = || {
+        let is_quiet = file.is_quiet();
+        if is_quiet.is_none() {
+            READER.file.store(LOST, SeqCst);
+        }
+        is_quiet
+    };
+    let mut tries = 0..TRIES;
+    while !is_quiet()? {
+        tries.next().map(|_| clock::sleep(PAUSE))?;
+    }
+    let round = READER.round.load(SeqCst);
+    while round % 2 == 1 && READER.round.load(SeqCst) == round {
+        thread::wait_while(&READER.round, round, Some(PAUSE));
+    }
+    Some(file)
+}
