@@ -54,5 +54,9 @@ fn prepare(entry: usize) -> Option<bool> {
     library.lend_to_domains();
     library::resolve_all(&library);
     origin::study(&library, serves, entry);
+    if serves {
+        // SAFETY: the handler is a function of this library, and may run twice.
+        unsafe { libc::pthread_atfork(Some(serve::flush_before_fork), None, None) };
+    }
     Some(serves)
 }

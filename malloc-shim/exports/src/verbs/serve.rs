@@ -44,6 +44,7 @@ impl Drop for Backing {
     }
 }
 
+#[derive(Clone, Copy)]
 struct PdDomain {
     context: usize,
     pd: usize,
@@ -62,6 +63,23 @@ static TABLES: Isolated<Tables> = Isolated(Tables { served: Table::new(), domain
 pub fn across_fork(phase: fork::Phase) {
     TABLES.served.across_fork(phase);
     TABLES.domains.across_fork(phase);
+}
+
+/// After `ibv_fork_init` registered pages are absent in a child, and the caller believes that it has
+/// deregistered these. It runs before the core's own handler takes the locks.
+pub extern "C" fn flush_before_fork() {
+    let mut flushed_up_to = 0;
+    loop {
+        let mut next: Option<PdDomain> = None;
+        TABLES.domains.for_each(|entry| {
+            if entry.pd > flushed_up_to && next.is_none_or(|least| entry.pd < least.pd) {
+                next = Some(*entry);
+            }
+        });
+        let Some(PdDomain { pd, domain, .. }) = next else { return };
+        let _ = domain.flush();
+        flushed_up_to = pd;
+    }
 }
 
 /// Opens the PD's domain if it has none.

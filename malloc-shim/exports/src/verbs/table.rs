@@ -76,7 +76,7 @@ impl<T> Chain<T> {
     }
 
     /// The link to the first record that matches, or else the empty link at the end.
-    fn find(mut link: &mut Link<T>, matches: impl Fn(&mut Record<T>) -> bool) -> &mut Link<T> {
+    fn find(mut link: &mut Link<T>, mut matches: impl FnMut(&mut Record<T>) -> bool) -> &mut Link<T> {
         while link.as_mut().is_some_and(|record| !matches(record)) {
             let Some(record) = link else { unreachable!() };
             link = &mut record.fields().next;
@@ -174,6 +174,18 @@ impl<T> Table<T> {
             }
         }
         removed
+    }
+
+    /// `visit` runs under the lock.
+    pub fn for_each(&self, mut visit: impl FnMut(&T)) {
+        for shard in &self.shards {
+            for chain in shard.lock().iter_mut() {
+                Chain::find(&mut chain.0, |record| {
+                    visit(record);
+                    false
+                });
+            }
+        }
     }
 
     pub fn across_fork(&self, phase: fork::Phase) {
