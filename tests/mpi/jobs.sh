@@ -1,0 +1,109 @@
+# shellcheck shell=bash
+# Real MPI jobs. Programs for MVAPICH are in $WORK/mvapich, and those for both Open MPI stacks in $WORK/openmpi.
+
+# build_jobs FOLDER C-COMPILER FORTRAN-COMPILER
+build_jobs() {
+  local job
+  mkdir "$WORK/$1"
+  for job in exchange scenarios matrices; do
+    "$2" -O2 -fno-builtin -pthread -I"$INCLUDE" -o "$WORK/$1/$job" "$HERE/jobs/$job.c"
+  done
+  "$3" -O2 -o "$WORK/$1/allocate" "$HERE/jobs/allocate.f90"
+}
+
+build_for_mvapich() {
+  fetch_mvapich
+  build_jobs mvapich mvapich_cc mvapich_fc
+  mvapich_cc -O2 -fno-builtin -o "$WORK/mvapich/matrices-linked" "$HERE/jobs/matrices.c" \
+    -L"$LIB" -Wl,-rpath,"$LIB" -Wl,--push-state,--no-as-needed -lrdmalloc -Wl,--pop-state
+}
+
+# Every check below takes STACK and MODE first.
+job() { launch "$1" "$2" "$WORK/${1%%-*}/$3" "${@:4}"; }
+
+expect_delivered() {
+  expect_figure corrupt == 0
+  expect_on_the_wire "${1:-$(figure sent)}"
+}
+
+exchange() {
+  job "$1" "$2" exchange
+  expect_delivered $((60 * 256 << 10))
+}
+
+fortran_allocate() {
+  job "$1" "$2" allocate
+  expect_delivered
+}
+
+threads_forks_and_releases() {
+  job "$1" "$2" scenarios threads forks releases
+  expect_delivered
+  if [[ $2 == cache ]]; then expect_figure patched == 0; fi
+}
+
+# Without revoke, the same count shows that it can be other than 0.
+reuses_warm_blocks() {
+  job "$1" "$2" scenarios reuse
+  expect_delivered
+  expect_figure handed_out_registered '>=' 20
+}
+
+revokes() {
+  launch "$1" "$2" env RDMALLOC_REUSE=revoke "$WORK/${1%%-*}/scenarios" reuse releases
+  expect_delivered
+  expect_figure handed_out_registered == 0
+  # Four of the 24 blocks.
+  expect_figure most_waiting '<=' $((4 * 256 << 10))
+}
+
+# A served region that the stack's own cache holds past free.
+revokes_under_two_caches() {
+  LINE=watch RDMALLOC_VERBS=cache revokes "$1" cache
+}
+
+# With UCX's hooks in place, libfabric's cache in MVAPICH hears of no release.
+deaf_cache_is_made_right() {
+  local program=(env UCX_MEM_EVENTS=y "$WORK/mvapich/scenarios" releases)
+  (MALLOC=glibc launch mvapich watch "${program[@]}" || true) | grep 'corrupt=[1-9]' || fail "it is right under glibc too"
+  launch mvapich watch "${program[@]}"
+  expect_delivered
+}
+
+# matrices STACK MODE PROGRAM MIB panels|whole
+matrices() {
+  job "$@"
+  if [[ $5 == whole ]]; then expect_delivered $((3 * $4 << 20)); else expect_delivered $((12 * 256 << 10)); fi
+  expect_figure peak_percent '<=' 110
+}
+
+linked_matrices() { MALLOC=linked matrices mvapich watch matrices-linked "$@"; }
+
+quick_jobs() {
+  local stack
+  for stack; do
+    check "$stack, watch: threads, forks and releases" threads_forks_and_releases "$stack" watch
+    check "$stack, cache: threads, forks and releases" threads_forks_and_releases "$stack" cache
+  done
+  check "openmpi-ucx, watch: revokes" revokes openmpi-ucx watch
+  check "openmpi-libfabric, cache: Fortran" fortran_allocate openmpi-libfabric cache
+  [[ $1 != mvapich ]] || check "mvapich, linked: matrices" linked_matrices 70 panels
+}
+
+all_jobs() {
+  local stack=$1 mode
+  for mode in watch cache; do
+    check "$stack, $mode: exchange" exchange "$stack" $mode
+    check "$stack, $mode: Fortran" fortran_allocate "$stack" $mode
+    check "$stack, $mode: threads, forks and releases" threads_forks_and_releases "$stack" $mode
+    check "$stack, $mode: reuses warm blocks" reuses_warm_blocks "$stack" $mode
+    check "$stack, $mode: revokes" revokes "$stack" $mode
+    check "$stack, $mode: matrices, sent in panels" matrices "$stack" $mode matrices 140 panels
+    check "$stack, $mode: matrices, sent whole" matrices "$stack" $mode matrices 70 whole
+  done
+  check "$stack, cache, with the stack's cache on: revokes" revokes_under_two_caches "$stack"
+  [[ $stack == mvapich ]] || return 0
+  check "mvapich, watch: a deaf cache is made right" deaf_cache_is_made_right
+  check "mvapich, linked: matrices, sent in panels" linked_matrices 700 panels
+  check "mvapich, linked: matrices, sent whole" linked_matrices 70 whole
+}

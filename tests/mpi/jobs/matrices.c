@@ -1,0 +1,60 @@
+/* Two MPI ranks solve three growing problems one after another, as HPL does, and print the higher peak of resident
+ * memory above start-up, as a percentage of the largest matrix.
+ *
+ *   matrices MIB panels|whole      the first matrix's size, and how much of each matrix is sent */
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { PANEL = 256 << 10, PANELS = 4 };
+
+static int rank;
+static long corrupt;
+
+static long status_bytes(const char *field) {
+    char line[256];
+    long kib = 0;
+    FILE *status = fopen("/proc/self/status", "r");
+    while (fgets(line, sizeof line, status))
+        if (!strncmp(line, field, strlen(field))) kib = atol(line + strlen(field));
+    fclose(status);
+    return kib << 10;
+}
+
+static void transfer(char *bytes, size_t length, char value) {
+    if (rank == 0) MPI_Send(bytes, length, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
+    if (rank == 1) MPI_Recv(bytes, length, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    corrupt += bytes[0] != value || memcmp(bytes, bytes + 1, length - 1);
+}
+
+int main(int argc, char **argv) {
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    size_t first = strtoul(argv[1], NULL, 10) << 20, length = 0;
+    int whole = !strcmp(argv[2], "whole");
+
+    /* Stacks connect, and fill their buffer pools, on first use: that is start-up memory. */
+    static char greeting[PANEL];
+    transfer(greeting, sizeof greeting, 0);
+    MPI_Barrier(MPI_COMM_WORLD);
+    FILE *peak = fopen("/proc/self/clear_refs", "w");
+    if (!peak || fputs("5", peak) < 0 || fclose(peak)) return perror("cannot reset the peak"), 1;
+    long start = status_bytes("VmRSS:");
+
+    for (char problem = 1; problem <= 3; problem++) {
+        length = first + first / 70 * (problem - 1);
+        char *matrix = malloc(length);
+        memset(matrix, rank ? 0 : problem, length);
+        if (whole) transfer(matrix, length, problem);
+        for (int i = 0; !whole && i < PANELS; i++)
+            transfer(matrix + (length - PANEL) / (PANELS - 1) * i, PANEL, problem);
+        free(matrix);
+    }
+
+    long figures[] = {corrupt, ((status_bytes("VmHWM:") - start) * 100 + length - 1) / length};
+    MPI_Allreduce(MPI_IN_PLACE, figures, 2, MPI_LONG, MPI_MAX, MPI_COMM_WORLD);
+    if (rank) printf("corrupt=%ld peak_percent=%ld\n", figures[0], figures[1]);
+    MPI_Finalize();
+    return corrupt != 0;
+}
