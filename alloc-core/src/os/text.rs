@@ -12,11 +12,13 @@ pub struct Text<const N: usize> {
 
 impl<const N: usize> Default for Text<N> {
     fn default() -> Self {
-        Self { bytes: [0; N], length: 0 }
+        Self::EMPTY
     }
 }
 
 impl<const N: usize> Text<N> {
+    pub const EMPTY: Self = Self { bytes: [0; N], length: 0 };
+
     pub fn of(content: fmt::Arguments<'_>) -> Self {
         let mut text = Self::default();
         let _ = text.write_fmt(content);

@@ -25,6 +25,16 @@ unsafe extern "C" {
 }
 
 impl Identity {
+    pub const UNKNOWN: Self = Self {
+        job: None,
+        host: Text::EMPTY,
+        rank: None,
+        ranks: None,
+        pid: 0,
+        command: Text::EMPTY,
+        private_heap_owner: None,
+    };
+
     pub fn read() -> Self {
         let mut host = [0u8; 65];
         // SAFETY: the buffer has room for the longest name, and libc keeps the program's name, if any, for good.

@@ -9,7 +9,7 @@ use crate::os::{limits, settings};
 use core::fmt::{self, Display, Write};
 
 pub fn write(record: &Record, out: &mut dyn Write) -> fmt::Result {
-    let (identity, latest) = (record.identity(), &record.latest);
+    let (identity, latest) = (&record.identity, &record.latest);
     writeln!(out, r#"{{"format": "rdmalloc-statistics", "version": 1, "library": "{}","#, env!("CARGO_PKG_VERSION"))?;
     let (job, host) = (OrNull(identity.job.as_ref().map(|job| Quoted(job.as_str()))), Quoted(identity.host.as_str()));
     let (rank, ranks, pid) = (OrNull(identity.rank), OrNull(identity.ranks), identity.pid);

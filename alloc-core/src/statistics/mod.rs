@@ -32,7 +32,7 @@ struct Record {
     started_unix_ms: u64,
     /// Whether the process has reached `exit`.
     finished: bool,
-    identity: Option<Identity>,
+    identity: Identity,
     latest: Sample,
     history: History,
     has_folder: bool,
@@ -40,13 +40,14 @@ struct Record {
     spare_stderr: Option<SpareStderr>,
 }
 
+/// All zeros, so that it takes no room in the library's file.
 static STATE: Isolated<State> = Isolated(State {
     started: AtomicBool::new(false),
     record: SpinMutex::new(Record {
         started_ns: 0,
         started_unix_ms: 0,
         finished: false,
-        identity: None,
+        identity: Identity::UNKNOWN,
         latest: Sample::ZERO,
         history: History::EMPTY,
         has_folder: false,
@@ -66,6 +67,7 @@ pub(crate) fn start() {
 fn start_recording() {
     fork::register(fork::Rank::Statistics, across_fork);
     let mut record = Record::lock();
+    record.identity = Identity::read();
     record.begin();
     if prints_summary() {
         record.spare_stderr = SpareStderr::keep();
@@ -132,13 +134,9 @@ impl Record {
     fn begin(&mut self) {
         (self.started_ns, self.started_unix_ms) = (clock::precise(), clock::wall() / MILLISECOND);
         // SAFETY: no preconditions.
-        self.identity.get_or_insert_with(Identity::read).pid = unsafe { libc::getpid() };
+        self.identity.pid = unsafe { libc::getpid() };
         self.latest = Sample::ZERO;
         self.history.clear();
-    }
-
-    fn identity(&self) -> &Identity {
-        self.identity.as_ref().expect("`begin` has run")
     }
 
     fn take_sample(&mut self) {
@@ -147,6 +145,6 @@ impl Record {
     }
 
     fn write_file(&self) -> Result<(), i32> {
-        self.folder.replace(self.identity(), |out| json::write(self, out))
+        self.folder.replace(&self.identity, |out| json::write(self, out))
     }
 }

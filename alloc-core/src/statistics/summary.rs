@@ -51,7 +51,7 @@ pub fn print(record: &Record, spare: Option<SpareStderr>) {
 
 fn write(record: &Record, out: &mut dyn Write) -> fmt::Result {
     let (identity, now, counters, peak) =
-        (record.identity(), &record.latest.levels, &record.latest.counters, &record.latest.peak);
+        (&record.identity, &record.latest.levels, &record.latest.counters, &record.latest.peak);
     write!(out, "rdmalloc: {}, ", identity.command.as_str().escape_debug())?;
     if let Some(rank) = identity.rank {
         write!(out, "rank {rank}, ")?;
