@@ -32,12 +32,21 @@ run_sets_what_its_options_ask() {
   done
   is_empty err
   exits 0 rdmalloc run --dry-run --mpi MVAPICH -- touch ran
-  says out "FI_MR_CACHE_MAX_COUNT=0 RDMALLOC_VERBS=cache"
+  says out "FI_MR_CACHE_MAX_COUNT=0 FI_MR_CACHE_MONITOR=disabled UCX_MEM_EVENTS=n RDMALLOC_VERBS=cache"
   [[ ! -e ran ]]
   exits 0 rdmalloc run --dry-run -- true
   expect_equal "$(<out)" "LD_PRELOAD=$LIB/librdmalloc.so"
   exits 2 rdmalloc run --mpi mpich -- true
   says err "openmpi-ofi"
+}
+
+run_fits_after_mpirun() {
+  need mpirun.openmpi
+  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 exits 0 mpirun.openmpi -n 3 --oversubscribe \
+    rdmalloc run --stats --stats-dir stats -- workload known
+  expect_equal "$(grep -o 'workload, rank .' err)" "workload, rank 0"
+  exits 0 rdmalloc report stats --json
+  holds out '.job != "local" and .other_jobs == [] and [.ranks[] | .rank, .registrations] == [0, 10, 1, 10, 2, 10]'
 }
 
 run_warns_of_programs_that_a_preload_cannot_reach() {
@@ -80,4 +89,4 @@ run_works_from_a_folder_with_a_space() {
 
 checks run_becomes_the_program run_keeps_other_preloads_behind_ours run_can_keep_the_preload_from_children \
   run_sets_what_its_options_ask run_warns_of_programs_that_a_preload_cannot_reach run_names_what_it_cannot_find \
-  run_works_from_a_folder_with_a_space
+  run_works_from_a_folder_with_a_space run_fits_after_mpirun

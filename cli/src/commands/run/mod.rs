@@ -113,6 +113,6 @@ fn settings(arguments: &Arguments) -> Result<Variables> {
         ("RDMALLOC_STATS_DIR", stats_dir.map(OsString::from)),
         ("RDMALLOC_CHILDREN", arguments.no_children.then(|| "off".into())),
     ];
-    let stack = arguments.mpi.into_iter().flat_map(Stack::cache_off).map(|&(name, value)| (name, value.into()));
+    let stack = arguments.mpi.into_iter().flat_map(Stack::cache_off).map(|(name, value)| (name, value.into()));
     Ok(stack.chain(own.into_iter().filter_map(|(name, value)| Some((name, value?)))).collect())
 }
