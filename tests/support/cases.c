@@ -1,4 +1,5 @@
-/* The runner of cases.h. It prints a line for each case: pass, fail or skip, the name and a reason, between tabs. */
+/* The runner of cases.h. It prints a line for each case: pass, fail or skip, the name, and why or how long, between
+ * tabs. */
 #include "cases.h"
 
 #include <errno.h>
@@ -9,6 +10,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { MAX_CASES = 512, CANNOT_RUN = 77, SECONDS_A_CASE = 120 };
@@ -102,7 +104,11 @@ int main(int argc, char **argv) {
     for (struct test_case *test = cases; test < cases + case_count; test++) {
         if (!is_chosen(test, argv + 1, label)) continue;
         reason->text[0] = 0;
+        struct timespec start, end;
+        clock_gettime(CLOCK_MONOTONIC, &start);
         int status = run_child(run_case, test);
+        clock_gettime(CLOCK_MONOTONIC, &end);
+        if (!status) sprintf(reason->text, "%.2f s", end.tv_sec - start.tv_sec + (end.tv_nsec - start.tv_nsec) / 1e9);
         bool skipped = WIFEXITED(status) && WEXITSTATUS(status) == CANNOT_RUN;
         if (WIFSIGNALED(status)) strcpy(reason->text, strsignal(WTERMSIG(status)));
         printf("%s\t%s: %s/%s\t%s\n",
