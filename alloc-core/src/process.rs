@@ -6,7 +6,7 @@ use crate::{heap, register, statistics};
 
 /// For a constructor: reads the settings, and starts what they ask for. It may allocate.
 pub fn start() {
-    settings::load();
+    settings::load_at_last();
     heap::start();
     background::start_if_asked();
     statistics::start();

@@ -135,7 +135,7 @@ impl Domain {
         if mode.difference(Mode::TRY).is_empty() {
             match self.core().glance(address.expose_provenance(), length, access.bits()) {
                 Glance::Hit(held) => return Ok(Lease::new(held)),
-                Glance::Mistaken => self.core().retract(),
+                Glance::Mistaken => _ = self.core().retract(),
                 Glance::Miss => {}
             }
         }
@@ -144,6 +144,11 @@ impl Domain {
 
     #[inline(never)]
     fn lease_slowly(&self, address: *const u8, length: usize, access: Access, mode: Mode) -> Result<Lease<'static>> {
+        if mode.difference(Mode::TRY).is_empty()
+            && let Some(held) = self.core().glance_at_small(address.addr(), length, access.bits())
+        {
+            return Ok(Lease::new(held));
+        }
         let held = self.core().acquire_with(address, length, access.to_core()?, mode.to_core()?);
         held.map(Lease::new).map_err(Error::from_core)
     }

@@ -4,7 +4,7 @@ use super::bin::Bin;
 use super::block::Block;
 use super::classes::{CLASSES, MAX_SMALL};
 use super::thread_heap::{Bins, Tag, ThreadHeap};
-use super::{large, roster};
+use super::{checked, large, roster};
 use crate::os::settings::FOREIGN_FREE;
 use crate::os::{Extent, errno, text};
 use crate::span::{Span, State, holder, map};
@@ -101,26 +101,37 @@ unsafe extern "C" fn free_slowly(address: usize, raw_tag: usize) {
 unsafe extern "C" fn free_rarely(address: usize) {
     let Some(span) = map::span_at(address) else { return free_foreign(address) };
     match (span.state(), Tag::at(address)) {
-        (State::Small, Some(tag)) if !is_held(span, address) => {
-            // SAFETY: the caller gave the block up, and nothing holds it.
-            let block = unsafe { Block::at(address) };
-            match ThreadHeap::current().or_else(roster::heap_for_freeing) {
-                Some(heap) => heap.free(block, tag),
-                None => {
-                    roster::count_freed_elsewhere(span.block_size());
-                    tag.inbox().push(block, block);
-                }
-            }
-        }
-        (State::Small, Some(_)) => {
-            roster::count_freed_elsewhere(span.block_size());
-            pass_to_holder(span, span.block(span.block_index(address)));
-        }
+        // SAFETY: the caller's promise.
+        (State::Small, Some(tag)) => unsafe { free_small(span, address, tag) },
+        (State::Large, _) if address == span.start() && checked::is_on() => checked::free_large(span),
         (State::Large, _) if address == span.start() => large::free(span),
         (State::Large, _) => text::misuse(address, "free of a pointer into the middle of a block"),
         (State::Pool, _) => (holder::get().expect("only a holder has pools").pool_freed)(span, address),
         (State::Lost, _) => {}
         _ => text::misuse(address, "double free"),
+    }
+}
+
+/// For a span that is watched, or a thread that has no heap.
+unsafe fn free_small(span: &'static Span, address: usize, tag: Tag) {
+    let heap = ThreadHeap::current().or_else(roster::heap_for_freeing);
+    let is_checked = heap.is_none() && checked::is_on();
+    if is_checked {
+        checked::check_small(span, address);
+    }
+    if is_held(span, address) {
+        roster::count_freed_elsewhere(span.block_size());
+        return pass_to_holder(span, span.block(span.block_index(address)));
+    }
+    // SAFETY: the caller gave the block up, and nothing holds it.
+    let block = unsafe { Block::at(address) };
+    match heap {
+        Some(heap) => heap.free(block, tag),
+        None if is_checked => checked::free_small(block, span.block_size()),
+        None => {
+            roster::count_freed_elsewhere(span.block_size());
+            tag.inbox().push(block, block);
+        }
     }
 }
 

@@ -3,8 +3,8 @@
 //! The holder calls these under its own lock, which comes before the store's.
 
 use super::block::Block;
-use super::roster;
 use super::thread_heap::Tag;
+use super::{checked, roster};
 use crate::os::Extent;
 use crate::span::release::Policy;
 use crate::span::store::{self, Store};
@@ -80,6 +80,9 @@ fn reconsider_small(span: &Span, part: Extent, judge: &mut impl FnMut(Freed, Ext
             watch.held.remove(index);
             // SAFETY: the program freed the block, and the holder has let it go.
             let block = unsafe { Block::at(extent.start) };
+            if checked::is_on() {
+                checked::mark_freed(block);
+            }
             // Through the inbox, as this may be any thread, and the store is locked.
             tag.inbox().push(block, block);
             let_go += extent.len();

@@ -27,6 +27,12 @@ impl Inbox {
         });
     }
 
+    /// Stops the program if the block is the last one that came in.
+    pub fn refuse_repeat(&self, block: Block) {
+        // Relaxed: the owner emptied the inbox before it handed the block out again.
+        super::bin::refuse_repeat(chain_at(self.0.load(Relaxed)), block);
+    }
+
     #[inline]
     pub fn take(&self) -> Option<Block> {
         // Relaxed: a chain that is missed now is found next time. Looking first keeps the line shared.

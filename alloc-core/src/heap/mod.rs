@@ -9,6 +9,7 @@
 
 mod bin;
 mod block;
+pub mod checked;
 pub mod classes;
 mod fork;
 mod free;
@@ -28,7 +29,7 @@ pub use roster::{foreign_frees, live_small_bytes};
 use crate::span::release;
 use classes::{MAX_SMALL, MIN_ALIGNMENT};
 use core::ptr;
-use thread_heap::Bins;
+use thread_heap::{Bins, ThreadHeap};
 
 /// The fast path of [`allocate`] alone.
 #[inline(always)]
@@ -46,8 +47,23 @@ pub fn allocate_slowly(size: usize) -> *mut u8 {
     if size > MAX_SMALL {
         return large::allocate(size, MIN_ALIGNMENT, false);
     }
-    roster::with_heap(|heap| heap.refill_and_pop(classes::class_of(size)))
-        .map_or(ptr::null_mut(), |block| block.into_pointer().as_ptr())
+    let class = classes::class_of(size);
+    let block = match ThreadHeap::current() {
+        Some(heap) => heap.refill_and_pop(class),
+        None => allocate_without_heap(class),
+    };
+    block.map_or(ptr::null_mut(), |block| block.into_pointer().as_ptr())
+}
+
+#[cold]
+fn allocate_without_heap(class: usize) -> Option<block::Block> {
+    roster::with_heap(|heap| {
+        let block = heap.refill_and_pop(class)?;
+        if checked::is_on() {
+            checked::hand_out(block);
+        }
+        Some(block)
+    })
 }
 
 /// A block that is aligned for any type.
@@ -91,6 +107,7 @@ pub fn flush() {
 
 /// Gives back every free page that nothing holds, and returns how many bytes that was.
 pub fn trim() -> usize {
+    checked::flush();
     flush();
     release::trim()
 }

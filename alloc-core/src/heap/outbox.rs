@@ -27,6 +27,7 @@ impl Outbox {
         let parcel = &self.0[addressee.hash() % PARCELS];
         if parcel.addressee.get() != Some(addressee) {
             parcel.send();
+            addressee.inbox().refuse_repeat(block);
             parcel.addressee.set(Some(addressee));
             parcel.last.set(Some(block));
             parcel.room.set(CLASSES[addressee.class()].batch);

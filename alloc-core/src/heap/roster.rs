@@ -5,7 +5,7 @@
 
 use super::thread_heap::ThreadHeap;
 use crate::os::tls::Word;
-use crate::os::{Isolated, SpinLock, fork, thread};
+use crate::os::{Isolated, SpinLock, fork, settings, thread};
 use core::cell::Cell;
 use core::ffi::c_void;
 use core::ptr;
@@ -82,15 +82,14 @@ pub fn across_fork(phase: fork::Phase) {
     ROSTER.lists.across_fork(phase);
 }
 
-/// Runs `work` on this thread's heap, or on a borrowed one if the thread is past having its own.
-#[inline]
+/// For a thread that has no heap: runs `work` on its new one, or on a borrowed one if it may have none.
 pub fn with_heap<T>(work: impl FnOnce(&ThreadHeap) -> Option<T>) -> Option<T> {
-    if let Some(heap) = ThreadHeap::current().or_else(attach) {
+    if let Some(heap) = attach() {
         return work(heap);
     }
     let heap = check_out()?;
     let result = work(heap);
-    check_in(heap);
+    shelve(heap, IdleQueue::push_front);
     result
 }
 
@@ -106,7 +105,8 @@ pub fn heap_for_freeing() -> Link {
 
 #[cold]
 fn attach() -> Link {
-    if Word::Heapless.get() == EXITED {
+    // Until the settings can be read, it is not known whether the checked mode is on.
+    if Word::Heapless.get() == EXITED || !settings::load() || super::checked::is_on() {
         return None;
     }
     let heap = check_out()?;

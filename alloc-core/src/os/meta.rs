@@ -3,6 +3,8 @@
 //! It is never unmapped, and a record never changes its type. A stale pointer therefore still leads
 //! to a valid record, which lets lock-free readers look first and check afterwards.
 
+use super::pages::HUGE_PAGE;
+use super::settings::HUGE_PAGES;
 use super::{Extent, Isolated, KIB, MIB, SLICE, SpinLock, fork, pages};
 use core::alloc::Layout;
 use core::cell::Cell;
@@ -11,17 +13,20 @@ use core::ptr::NonNull;
 struct Arena {
     unused: Extent,
     mapped: usize,
+    in_tables: usize,
 }
 
 /// Also guards every [`Slab`]. No other lock is taken under it.
-static ARENA: Isolated<SpinLock<Arena>> = Isolated(SpinLock::new(Arena { unused: Extent::at(0, 0), mapped: 0 }));
+static ARENA: Isolated<SpinLock<Arena>> =
+    Isolated(SpinLock::new(Arena { unused: Extent::at(0, 0), mapped: 0, in_tables: 0 }));
 
 pub(super) fn across_fork(phase: fork::Phase) {
     ARENA.across_fork(phase);
 }
 
 pub fn mapped_bytes() -> usize {
-    ARENA.lock().mapped
+    let arena = ARENA.lock();
+    arena.mapped + arena.in_tables
 }
 
 /// Zeroed memory, for good, aligned to at most 4 KiB. It may map, so no lock may be held.
@@ -33,20 +38,34 @@ pub fn zeroed(layout: Layout) -> Option<NonNull<u8>> {
         arena.unused.start = wanted.end;
         return NonNull::new(wanted.as_ptr());
     }
-    let is_table = layout.size() >= SLICE;
-    let step = if is_table { layout.size() } else { (arena.mapped / 8).clamp(4 * SLICE, 16 * MIB) };
+    let step = (arena.mapped / 2).clamp(4 * SLICE, 16 * MIB).max(layout.size());
     drop(arena);
-    let fresh = pages::map(step.next_multiple_of(SLICE))?;
-    if is_table {
-        // Tables are sparse, and adjacent ones merge into a mapping that could take a huge page.
-        pages::advise_huge(fresh, false);
-    }
+    let fresh = map_dense(step)?;
     let mut arena = ARENA.lock();
     arena.mapped += fresh.len();
-    if !is_table {
-        arena.unused = Extent { start: fresh.start + layout.size(), ..fresh };
+    let rest = Extent { start: fresh.start + layout.size(), ..fresh };
+    if rest.len() > arena.unused.len() {
+        arena.unused = rest;
     }
     NonNull::new(fresh.as_ptr())
+}
+
+/// Many records are many TLB misses, unless they lie on huge pages.
+fn map_dense(length: usize) -> Option<Extent> {
+    if length < HUGE_PAGE || HUGE_PAGES.is("off") {
+        return pages::map(length.next_multiple_of(SLICE));
+    }
+    pages::map_aligned(length.next_multiple_of(HUGE_PAGE), HUGE_PAGE)
+        .inspect(|&fresh| _ = pages::advise_huge(fresh, true))
+}
+
+/// As [`zeroed`], for a large table of which little will be touched.
+pub fn sparse(layout: Layout) -> Option<NonNull<u8>> {
+    let table = pages::map(layout.size().next_multiple_of(SLICE))?;
+    // Adjacent tables merge into a mapping that could take a huge page.
+    pages::advise_huge(table, false);
+    ARENA.lock().in_tables += table.len();
+    NonNull::new(table.as_ptr())
 }
 
 /// Moves a value into metadata, for good.
@@ -64,8 +83,9 @@ pub fn leak<T>(value: T) -> Option<&'static T> {
 /// # Safety
 /// All zeros must be a valid `T`.
 pub unsafe fn leak_zeroed<T>() -> Option<&'static T> {
+    let memory = if size_of::<T>() >= SLICE { sparse } else { zeroed };
     // SAFETY: the memory fits a `T`, which is valid by the caller's promise.
-    zeroed(Layout::new::<T>()).map(|place| unsafe { place.cast().as_ref() })
+    memory(Layout::new::<T>()).map(|place| unsafe { place.cast().as_ref() })
 }
 
 #[repr(C, align(64))]

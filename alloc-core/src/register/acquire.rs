@@ -6,6 +6,7 @@ use super::lease::Lease;
 use super::place::Place;
 use super::registry::{self, SHARED};
 use super::{Access, Domain, Pinning, notifier};
+use crate::heap::checked;
 use crate::os::{Error, Extent, Limit};
 use crate::span::holder;
 use core::mem::MaybeUninit;
@@ -42,10 +43,11 @@ impl Domain {
     pub fn acquire(&'static self, address: *const u8, length: usize, access: Access) -> Result<Lease, Error> {
         match self.glance(address.addr(), length, access.bits()) {
             Glance::Hit(lease) => return Ok(lease),
-            Glance::Mistaken => self.retract(),
+            Glance::Mistaken => _ = self.retract(),
             Glance::Miss => {}
         }
-        self.acquire_with(address, length, access, Mode::default())
+        let hit = self.glance_at_small(address.addr(), length, access.bits());
+        hit.map_or_else(|| self.acquire_with(address, length, access, Mode::default()), Ok)
     }
 
     #[inline(never)]
@@ -60,12 +62,13 @@ impl Domain {
         if range.is_empty() {
             return self.check_open(&registry::lock()).map(|()| Lease::EMPTY);
         }
-        let request = Request { range, place: Place::of(range), access, mode };
-        let may_share_a_slot = !mode.exact && !mode.loose && !matches!(request.place, Place::Unknown);
-        may_share_a_slot
-            .then(|| self.search(range, request.place, access))
-            .flatten()
-            .map_or_else(|| self.acquire_counted(&request), Ok)
+        let place = Place::of(range);
+        // The checked mode makes no hints, so that every acquire comes by here.
+        if checked::is_on() {
+            checked::refuse_freed(range.start);
+        }
+        let hit = (!mode.exact && !mode.loose).then(|| self.search(range, place, access)).flatten();
+        hit.map_or_else(|| self.acquire_counted(&Request { range, place, access, mode }), Ok)
     }
 
     /// Fills every place of `leases`, or leaves no lease held.

@@ -106,6 +106,16 @@ const HIT_COUNTERS: usize = 1024;
 #[repr(align(64))]
 struct HitCounter(AtomicU64);
 
+/// Where a thread's hit counter lies among a domain's, worked out once.
+#[derive(Clone, Copy, Default)]
+pub struct CounterOffset(usize);
+
+impl CounterOffset {
+    pub fn of(thread_index: usize) -> Self {
+        Self(thread_index % HIT_COUNTERS * size_of::<HitCounter>())
+    }
+}
+
 /// A record is never freed, so a thread that comes late finds a closed domain, or a new one.
 #[repr(C)]
 pub struct Domain {
@@ -175,7 +185,7 @@ impl Domain {
     }
 
     fn create(setup: Setup, limits: Limits) -> Option<&'static Domain> {
-        let place = meta::zeroed(Layout::new::<Domain>())?.cast::<Domain>().as_ptr();
+        let place = meta::sparse(Layout::new::<Domain>())?.cast::<Domain>().as_ptr();
         let [evictable, queued, stranded] = [const { RegionQueue::new(QueueAdapter::NEW) }; 3];
         let stats = DomainStats::ZERO;
         let book = Book {
@@ -225,8 +235,9 @@ impl Domain {
     }
 
     #[inline(always)]
-    pub(super) fn count_hit(&self, thread_index: usize) {
-        let counter = &self.hits[thread_index % HIT_COUNTERS].0;
+    pub(super) fn count_hit(&self, counter: CounterOffset) {
+        // SAFETY: `CounterOffset::of` gives the offset of one of the counters.
+        let counter = unsafe { &(*self.hits.as_ptr().byte_add(counter.0)).0 };
         counter.store(counter.load(Relaxed) + 1, Relaxed);
     }
 

@@ -5,7 +5,7 @@ use super::freed::HOLDER;
 use super::intervals::Search;
 use super::region::{Kind, Stage};
 use super::registry::{self, Registry};
-use super::{DomainStats, notifier};
+use super::{DomainStats, inspect, notifier};
 use crate::heap::{self, held};
 use crate::os::fork::{self, Phase, Rank};
 use crate::os::{Extent, pages};
@@ -17,6 +17,7 @@ pub fn start() {
         heap::start();
         fork::register(Rank::Registry, across_fork);
         holder::install(&HOLDER);
+        inspect::report_leases_at_exit_if_checked();
     }
 }
 

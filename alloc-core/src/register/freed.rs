@@ -6,9 +6,10 @@ use super::intervals::Search;
 use super::region::Kind;
 use super::registry::{self, Lock, Registry};
 use super::{foreign, pool, upkeep};
+use crate::heap::checked;
 use crate::heap::held::{self, Freed, Verdict};
 use crate::os::settings::REUSE;
-use crate::os::{Extent, barrier};
+use crate::os::{Extent, barrier, text};
 use crate::span::release::{self, Policy};
 use crate::span::{Holder, Span, State, background};
 
@@ -45,10 +46,14 @@ fn freed(span: &'static Span, block: Extent) {
         registry.foreign_reuses += 1;
     }
     let mut registry = wait_or_let_go(registry, block);
+    let is_reported = checked::is_on() && registry.is_leased(block);
     if coverage.kept {
         registry.demote_freed(block);
     }
     drop(registry);
+    if is_reported {
+        text::say(format_args!("{:#x}: free under a lease; the block waits for its release", block.start));
+    }
     if is_large {
         drain::tidy(if coverage.own { Permit::Everyone } else { Permit::Nobody });
         if coverage.foreign {
@@ -98,6 +103,10 @@ fn may_release(range: Extent) -> bool {
 }
 
 impl Registry {
+    fn is_leased(&self, block: Extent) -> bool {
+        self.leases.overlapping(block).next().is_some() || self.slot_leased_regions(Users::ALL, block).next().is_some()
+    }
+
     pub(super) fn revoke_over(&mut self, block: Extent) -> Coverage {
         let (mut search, mut coverage) = (Search::new(block), Coverage::default());
         while let Some(region) = self.regions.next(&mut search) {

@@ -7,6 +7,7 @@ use super::slot::Claim;
 use super::slot_table::{self, Seat};
 use super::{Access, Domain};
 use crate::os::Extent;
+use crate::span::map;
 
 /// How a look at the hint ended.
 pub enum Glance {
@@ -20,66 +21,87 @@ impl Domain {
     /// The usual hit, in a large block. No argument is trusted: a bad one matches no region.
     #[inline(always)]
     pub fn glance(&self, start: usize, length: usize, access_bits: u32) -> Glance {
-        let (Some(region), Some(seat)) = (self.hints.get(start), Seat::current()) else { return Glance::Miss };
+        let Some(region) = self.hints.get(start) else { return Glance::Miss };
+        let Some(seat) = Seat::current() else { return Glance::Miss };
         let range = Extent { start, end: start.wrapping_add(length) };
         let Some(ticket) = seat.slot.publish(Claim { region: region.address(), range }) else { return Glance::Miss };
-        match region.gate.admits(seat.user()).then(|| self.check(seat, ticket, region, range, access_bits)) {
-            Some(Some(lease)) => Glance::Hit(lease),
-            _ => Glance::Mistaken,
+        if region.gate.admits(seat.user()) && self.is_served_by(region, range, access_bits) {
+            return Glance::Hit(self.complete(seat, ticket, region));
         }
+        crate::os::unlikely();
+        Glance::Mistaken
     }
 
-    /// Takes back the claim that a [`Glance::Mistaken`] left.
-    pub fn retract(&self) {
-        if let Some(seat) = Seat::current() {
-            lease::retract(&seat.slot);
-        }
-    }
-
-    /// Completes a hit on a region whose gate has let the seat's thread in.
+    /// The usual hit in a small block: one that is held already. No argument is trusted.
     #[inline(always)]
-    fn check(
-        &self,
-        seat: &'static Seat,
-        ticket: u64,
-        region: &'static Region,
-        range: Extent,
-        access_bits: u32,
-    ) -> Option<Lease> {
-        // SAFETY: the keys were written before the gate opened, and stay while the slot holds the region.
-        let keys = unsafe { region.keys.get_unlocked() };
-        let offset = range.start.wrapping_sub(keys.addr.addr());
-        let last = range.end.wrapping_sub(range.start).wrapping_sub(1);
-        let serves = region.belongs_to(self)
-            && region.grants(access_bits)
-            && offset < keys.length
-            && last < keys.length - offset;
-        serves.then(|| {
-            self.count_hit(seat.thread_index());
-            Lease::in_slot(keys, &seat.slot, ticket, region)
-        })
+    pub fn glance_at_small(&self, start: usize, length: usize, access_bits: u32) -> Option<Lease> {
+        let span = map::span_at(start)?;
+        let (watch, index) = (span.watch()?, span.block_index(start));
+        let (block, range) = (span.block(index), Extent { start, end: start.wrapping_add(length) });
+        let region = self.memo.candidates(block.start).next()?;
+        let seat = Seat::current().filter(|_| watch.held.contains(index) && range.end <= block.end)?;
+        let ticket = seat.slot.publish(Claim { region: region.address(), range })?;
+        if region.gate.admits(seat.user()) && self.is_served_by(region, range, access_bits) {
+            return Some(self.complete(seat, ticket, region));
+        }
+        lease::retract(&seat.slot);
+        None
     }
 
-    /// Every other hit: in a small block or static data, with other rights than the hint's, by a
-    /// thread that is new to the region, or beside leases that the thread holds already.
-    #[inline]
+    /// Takes back the claim that a [`Glance::Mistaken`] left, and returns its start and length.
+    pub fn retract(&self) -> (usize, usize) {
+        let slot = &Seat::current().expect("a mistaken glance had a seat").slot;
+        let range = slot.own_range();
+        lease::retract(slot);
+        (range.start, range.end.wrapping_sub(range.start))
+    }
+
+    /// For a region that a slot holds, and whose gate has let the slot's thread in.
+    #[inline(always)]
+    fn is_served_by(&self, region: &Region, range: Extent, access_bits: u32) -> bool {
+        // SAFETY: the keys were written before the gate opened, and stay while the slot holds the region.
+        let keys = || unsafe { region.keys.get_unlocked() };
+        region.belongs_to(self)
+            && region.grants(access_bits)
+            && !range.is_empty()
+            && Extent::at(keys().addr.addr(), keys().length).contains(range)
+    }
+
+    #[inline(always)]
+    fn complete(&self, seat: &'static Seat, ticket: u64, region: &'static Region) -> Lease {
+        self.count_hit(seat.hit_counter());
+        // SAFETY: as in `is_served_by`.
+        Lease::in_slot(unsafe { region.keys.get_unlocked() }, &seat.slot, ticket, region)
+    }
+
+    /// Every other hit: in a pool or static data, with other rights than the hint's, by
+    /// a thread that is new to the region, or beside leases that the thread holds already.
     pub(super) fn search(&self, range: Extent, place: Place, access: Access) -> Option<Lease> {
         let hint = match place {
             Place::Large(..) => self.hints.get(range.start),
             Place::Pooled(block) => Some(block.chunk.region()).filter(|region| region.belongs_to(self)),
+            Place::Unknown => return None,
             _ => None,
         };
         let candidates = hint.into_iter().chain(self.memo.candidates(place.memo_key(range, access)));
-        let candidates = candidates.chain(core::iter::once_with(|| self.implicit.get()).flatten());
-        candidates.filter(|region| region.grants(access.bits())).find_map(|region| {
-            let seat = slot_table::vacant_seat().filter(|_| place.try_hold())?;
-            let ticket = seat.slot.publish(Claim { region: region.address(), range })?;
-            let is_exact_enough = || !place.needs_exact_bounds(access) || region.extent() == range;
-            let has_entered = region.gate.enter(seat.user()) && is_exact_enough();
-            has_entered.then(|| self.check(seat, ticket, region, range, access.bits())).flatten().or_else(|| {
-                lease::retract(&seat.slot);
-                None
-            })
-        })
+        let mut candidates = candidates.chain(core::iter::once_with(|| self.implicit.get()).flatten());
+        candidates.find_map(|region| self.try_region(region, range, place, access))
+    }
+
+    #[inline]
+    fn try_region(&self, region: &'static Region, range: Extent, place: Place, access: Access) -> Option<Lease> {
+        if !region.grants(access.bits()) || !place.try_hold() {
+            return None;
+        }
+        let seat = slot_table::vacant_seat()?;
+        let ticket = seat.slot.publish(Claim { region: region.address(), range })?;
+        if region.gate.enter(seat.user())
+            && self.is_served_by(region, range, access.bits())
+            && (!place.needs_exact_bounds(access) || region.extent() == range)
+        {
+            return Some(self.complete(seat, ticket, region));
+        }
+        lease::retract(&seat.slot);
+        None
     }
 }

@@ -5,7 +5,7 @@ use super::region::{Kind, Region, Stage};
 use super::registry::{self, Registry};
 use super::{Access, Domain, Keys};
 use crate::heap;
-use crate::os::{Error, Extent, meta};
+use crate::os::{Error, Extent, meta, text};
 use crate::span::{Span, State, holder, map, store};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -244,5 +244,27 @@ pub fn stats() -> Stats {
         foreign_regions: registry.foreign_regions,
         foreign_reuses: registry.foreign_reuses,
         foreign_frees: heap::foreign_frees(),
+    }
+}
+
+/// The checked mode's last word.
+pub(super) fn report_leases_at_exit_if_checked() {
+    extern "C" fn report() {
+        const MOST_LINES: usize = 10;
+        let mut leased = regions(None).filter(|region| region.leases > 0 && region.state != RegionState::Pool);
+        for RegionInfo { keys, leases, .. } in leased.by_ref().take(MOST_LINES) {
+            text::say(format_args!(
+                "{:p}: {leases} lease(s) on this region of {} bytes still open at exit",
+                keys.addr, keys.length
+            ));
+        }
+        match leased.count() {
+            0 => {}
+            more => text::say(format_args!("{more} more regions are still leased at exit")),
+        }
+    }
+    if heap::checked::is_on() {
+        // SAFETY: the handler is a function of this library.
+        unsafe { libc::atexit(report) };
     }
 }

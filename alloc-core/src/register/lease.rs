@@ -82,9 +82,14 @@ impl Lease {
             return release_counted(self);
         }
         // SAFETY: a lease that has a region has a slot, and both live for good.
-        let (slot, region) = unsafe { (self.held_slot().unwrap_unchecked(), Region::at(self.region)) };
-        let range = slot.own_claim().range;
-        slot.vacate(self.ticket);
+        let (slot, region) = unsafe { (&*ptr::with_exposed_provenance::<Slot>(self.slot), Region::at(self.region)) };
+        let ticket = self.ticket;
+        if slot.ticket() != ticket {
+            // It reports the second release.
+            return release_counted(self);
+        }
+        let range = slot.own_range();
+        slot.vacate(ticket);
         if !region.gate.is_quiet() {
             after_release(region, range.start, range.end);
         }
@@ -207,6 +212,7 @@ impl Record {
 
 /// Withdraws a claim that never became a lease. Someone may have seen it, and be waiting for its end.
 /// The thread's next miss, or any other call that drains, deregisters what this queues.
+#[cold]
 pub(super) fn retract(slot: &Slot) {
     let claim = slot.own_claim();
     slot.vacate(slot.ticket());
@@ -237,6 +243,7 @@ extern "C" fn after_release(region: &'static Region, start: usize, end: usize) {
     }
 }
 
+#[cold]
 #[inline(never)]
 extern "C" fn release_counted(lease: &Lease) {
     let Some(slot) = lease.held_slot() else { return };

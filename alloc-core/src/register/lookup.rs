@@ -8,6 +8,7 @@ use super::place::Place;
 use super::region::{Kind, Region, Stage};
 use super::registry::Registry;
 use super::window::Plan;
+use crate::heap::checked;
 use crate::os::{Extent, SLICE};
 
 impl Registry {
@@ -46,7 +47,7 @@ impl Registry {
         if region.kind.get(self) == Kind::Pool || matches!(request.place, Place::Watched | Place::Unknown) {
             return;
         }
-        if region.kind.get(self).takes_hints() {
+        if region.kind.get(self).takes_hints() && !checked::is_on() {
             // Two regions that share a slice must not take its hint from each other at every turn.
             let is_new = slices == region.extent();
             if is_new || domain.hints.get(slices.start).is_none() {

@@ -76,17 +76,23 @@ impl Memo {
     /// The regions to try for a key.
     #[inline]
     pub fn candidates(&self, address: usize) -> impl Iterator<Item = &'static Region> {
-        let near = self.table().map_or(&[][..], |table| table.near(address));
-        near.iter()
-            .map_while(|entry| Some((entry.address.load(Relaxed), entry.region()?)))
-            .filter_map(move |(key, region)| (key == address).then_some(region))
+        let mut near = self.table().map_or(&[][..], |table| table.near(address)).iter();
+        core::iter::from_fn(move || {
+            loop {
+                let entry = near.next()?;
+                let region = entry.region()?;
+                if entry.address.load(Relaxed) == address {
+                    return Some(region);
+                }
+            }
+        })
     }
 
     /// A larger table, if one is needed for this many regions. It may map, so no lock may be held.
     pub fn prepare(&self, regions: usize) -> Option<&'static Table> {
         match self.table() {
             None => Table::new(FIRST_CAPACITY),
-            Some(table) if self.is_crowded.load(Relaxed) || 2 * regions > table.capacity() => {
+            Some(table) if self.is_crowded.load(Relaxed) || 4 * regions > table.capacity() => {
                 Table::new(2 * table.capacity())
             }
             Some(_) => None,

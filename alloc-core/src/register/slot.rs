@@ -50,9 +50,14 @@ impl Slot {
 
     /// For the lease's owner.
     #[inline(always)]
+    pub fn own_range(&self) -> Extent {
+        Extent { start: self.start.load(Acquire), end: self.end.load(Acquire) }
+    }
+
+    /// For the lease's owner.
+    #[inline(always)]
     pub fn own_claim(&self) -> Claim {
-        let range = Extent { start: self.start.load(Acquire), end: self.end.load(Acquire) };
-        Claim { region: self.region.load(Acquire), range }
+        Claim { region: self.region.load(Acquire), range: self.own_range() }
     }
 
     /// Ends the lease with this ticket. Any thread may.

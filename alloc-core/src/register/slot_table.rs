@@ -1,5 +1,6 @@
 //! Each thread's lease slots. A table outlives its thread, with its leases, and serves the next one.
 
+use super::domain::CounterOffset;
 use super::gate::{USER_BITS, Users};
 use super::registry::{self, Locked, Registry};
 use super::slot::{Claim, Slot};
@@ -15,25 +16,35 @@ const SLOTS: usize = 128;
 /// How many slots are tried before the table counts as full.
 const PROBES: usize = 8;
 
-/// A slot, and what a hit needs to know of its thread, in one cache line. The atomics are relaxed:
-/// they are written once, before the table is used.
+/// A slot, and what a hit needs to know of its thread, in one cache line. That is written once, before
+/// the table is used.
 #[derive(Default)]
 #[repr(C, align(64))]
 pub struct Seat {
     pub slot: Slot,
-    user: AtomicUsize,
-    thread_index: AtomicUsize,
+    user: Locked<Users>,
+    thread_index: Locked<u32>,
+    hit_counter: Locked<CounterOffset>,
+    table: Locked<Option<&'static Table>>,
 }
 
 impl Seat {
     #[inline(always)]
     pub fn user(&self) -> Users {
-        Users(self.user.load(Relaxed) as u64)
+        // SAFETY: see above.
+        unsafe { self.user.get_unlocked() }
     }
 
     #[inline(always)]
     pub fn thread_index(&self) -> usize {
-        self.thread_index.load(Relaxed)
+        // SAFETY: see above.
+        unsafe { self.thread_index.get_unlocked() as usize }
+    }
+
+    #[inline(always)]
+    pub fn hit_counter(&self) -> CounterOffset {
+        // SAFETY: see above.
+        unsafe { self.hit_counter.get_unlocked() }
     }
 
     /// The seat that this thread tries first.
@@ -91,8 +102,10 @@ fn new_table() -> Option<&'static Table> {
         meta::leak(Table { seats, used: AtomicUsize::new(1), older: Locked::default(), next_idle: Locked::default() })?;
     let mut registry = registry::lock();
     for seat in &table.seats {
-        seat.thread_index.store(registry.tables.count, Relaxed);
-        seat.user.store(Users::only(registry.tables.count).0 as usize, Relaxed);
+        seat.user.set(&registry, Users::only(registry.tables.count));
+        seat.hit_counter.set(&registry, CounterOffset::of(registry.tables.count));
+        seat.thread_index.set(&registry, registry.tables.count as u32);
+        seat.table.set(&registry, Some(table));
     }
     registry.tables.count += 1;
     let older = registry.tables.newest.replace(table);
@@ -128,8 +141,8 @@ pub fn vacant_seat() -> Option<&'static Seat> {
 }
 
 fn next_vacant_seat(current: &'static Seat) -> Option<&'static Seat> {
-    // SAFETY: the key holds null or this thread's table.
-    let table: &'static Table = unsafe { OWN_TABLE.get().cast::<Table>().as_ref() }?;
+    // SAFETY: it is written once, before the table is used.
+    let table = unsafe { current.table.get_unlocked() }?;
     let position = (ptr::from_ref(current).addr() - ptr::from_ref(&table.seats[0]).addr()) / size_of::<Seat>();
     let used = table.used.load(Relaxed);
     let mut nearby = table.seats[position + 1..used].iter().chain(&table.seats[..position]).take(PROBES);

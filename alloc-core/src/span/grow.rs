@@ -24,13 +24,16 @@ struct Stretch {
 static STRETCHES: Isolated<[Stretch; 2]> =
     Isolated([const { Stretch { base: AtomicUsize::new(0), cursor: AtomicUsize::new(0) } }; 2]);
 
-/// Derives the stretches from a stack address, which tells the size of the address space and is random.
+/// Places the stretches in the middle of the address space, whose size a stack address tells. They
+/// take their randomness from that address and from this library's.
 fn choose_stretches() {
     let probe = 0u8;
     let top = (&raw const probe).addr().min(ADDRESS_LIMIT);
+    let random = (top ^ (&raw const STRETCHES).addr().rotate_left(29)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 16;
+    let scatter = random % (top / 16);
     // The general stretch starts early in a leaf of the address map, so that most heaps stay in that one.
-    let general = (top / 8 * 3).next_multiple_of(LEAF_REACH) + top % (LEAF_REACH / 16);
-    for (index, (stretch, base)) in STRETCHES.iter().zip([general, top / 2]).enumerate() {
+    let general = (top / 8 * 3 + scatter).next_multiple_of(LEAF_REACH) + random % (LEAF_REACH / 16);
+    for (index, (stretch, base)) in STRETCHES.iter().zip([general, top / 2 + scatter]).enumerate() {
         // The first mapping is then too short for a huge page, which a small process does not want.
         let base = base.next_multiple_of(HUGE_PAGE) + HUGE_PAGE / 2;
         if stretch.base.compare_exchange(0, base, Relaxed, Relaxed).is_ok() {

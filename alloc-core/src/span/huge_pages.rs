@@ -83,6 +83,10 @@ fn would_pay(mapping: Extent, is_growth: bool) -> bool {
     learn(mapping.len());
     let mut history = HISTORY.lock();
     history.last_mapping = mapping;
-    let is_credible = is_growth || mapping.len() < HUGE.max(4 * history.proven_bytes);
-    mapping.len() >= HUGE_PAGE && history.dense != Some(false) && is_credible && !history.discouraged
+    let is_credible = match mapping.len() {
+        // Small blocks come here, of which a small process has one or two on each span.
+        ..=HUGE_PAGE => history.proven_bytes > HUGE_PAGE,
+        length => length < HUGE.max(4 * history.proven_bytes),
+    };
+    history.dense != Some(false) && (is_growth || is_credible) && !history.discouraged
 }

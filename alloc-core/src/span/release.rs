@@ -45,7 +45,8 @@ fn read_limits() {
         let share = limits::memory_share();
         let address_space = limits::address_space().into_iter().chain(limits::commit_share()).min();
         let unmap_from = address_space.map_or(usize::MAX, |limit| limit / 8192).clamp(MIB / 4, DEFAULT_UNMAP_FROM);
-        let keep = (share.min(address_space.unwrap_or(share)) / 32).clamp(FREE_KEEP, DEFAULT_KEEP);
+        let keep =
+            (share / 16).min(address_space.map_or(usize::MAX, |limit| limit / 32)).clamp(FREE_KEEP, DEFAULT_KEEP);
         LIMITS.unmap_from.store(unmap_from, Relaxed);
         LIMITS.keep.store(keep, Relaxed);
         LIMITS.are_read.store(true, Relaxed);

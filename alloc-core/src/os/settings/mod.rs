@@ -36,6 +36,11 @@ pub fn load() -> bool {
     STATE.loaded.load(Acquire) || load_now(false)
 }
 
+/// Reads the environment once, or settles for the defaults if the program has cleared it.
+pub fn load_at_last() {
+    load_now(true);
+}
+
 #[cold]
 fn load_now(even_without_environment: bool) -> bool {
     if text::environment().is_none() && !even_without_environment {
@@ -136,7 +141,7 @@ impl Setting {
             return Err(Error::new(libc::EPERM, "this setting is read from the environment once, at start-up"));
         }
         let value = self.parse(text).ok_or(Error::new(libc::EINVAL, "the value is not valid for this setting"))?;
-        load_now(true);
+        load_at_last();
         self.store(value);
         Ok(())
     }
@@ -174,7 +179,7 @@ pub fn pages_must_stay() -> bool {
 
 /// What `mallopt(M_TRIM_THRESHOLD, -1)` asks for. There is no way back, as the cache may outlive the wish.
 pub fn make_pages_stay() {
-    load_now(true);
+    load_at_last();
     STATE.pages_must_stay.store(true, Relaxed);
 }
 

@@ -52,7 +52,7 @@ settings! {
     IDLE: Kind::Duration, UNLIMITED, changeable: true,
         "How long an unused region stays registered; 0 deregisters at release.";
     KEEP_BYTES: Kind::Size, AUTO, changeable: true,
-        "How much freed memory is kept for reuse; auto is 192 MiB, or 1/32 of this rank's memory or address space if that is less.";
+        "How much freed memory is kept for reuse; auto is 192 MiB, but at most 1/16 of this rank's memory and 1/32 of a limited address space.";
     DECAY: Kind::Duration, 5 * SECOND, changeable: true,
         "How long freed memory is kept for reuse.";
     BACKGROUND: AUTO_SWITCH, 0, changeable: true,

@@ -6,7 +6,7 @@ use core::ffi::{c_int, c_uint};
 use core::mem::MaybeUninit;
 use core::slice;
 use rdmalloc_core::os::Error;
-use rdmalloc_core::register::{self, Access, Glance, Lease, Mode};
+use rdmalloc_core::register::{self, Access, Domain, Glance, Lease, Mode};
 
 type Output<'a> = Option<&'a mut MaybeUninit<Lease>>;
 
@@ -27,15 +27,10 @@ extern "C" fn rdmalloc_acquire(
 ) -> c_int {
     #[cold]
     #[inline(never)]
-    extern "C" fn after_mistake(
-        domain: Handle,
-        address: *const u8,
-        length: usize,
-        access: c_uint,
-        output: Output<'_>,
-    ) -> c_int {
-        domain.inspect(|domain| domain.retract());
-        after_miss(domain, address, length, access, output)
+    extern "C" fn after_mistake(domain: &'static Domain, access: c_uint, output: Output<'_>) -> c_int {
+        // The range comes back from the slot, so that the hit need not keep it in registers.
+        let (start, length) = domain.retract();
+        after_miss(Some(domain), core::ptr::with_exposed_provenance(start), length, access, output)
     }
     #[inline(never)]
     extern "C" fn after_miss(
@@ -45,16 +40,17 @@ extern "C" fn rdmalloc_acquire(
         access: c_uint,
         output: Output<'_>,
     ) -> c_int {
-        acquire(domain, address, length, access, 0, output)
+        let Some(place) = output else { return acquire(domain, address, length, access, 0, None) };
+        match domain.and_then(|domain| domain.glance_at_small(address.addr(), length, access)) {
+            Some(lease) => granted(place, lease),
+            None => acquire(domain, address, length, access, 0, Some(place)),
+        }
     }
     match (domain, output) {
-        (Some(named), Some(place)) => match named.glance(address.addr(), length, access) {
-            Glance::Hit(lease) => {
-                place.write(lease);
-                0
-            }
+        (Some(named), Some(place)) => match named.glance(address.expose_provenance(), length, access) {
+            Glance::Hit(lease) => granted(place, lease),
             Glance::Miss => after_miss(domain, address, length, access, Some(place)),
-            Glance::Mistaken => after_mistake(domain, address, length, access, Some(place)),
+            Glance::Mistaken => after_mistake(named, access, Some(place)),
         },
         (_, output) => after_miss(domain, address, length, access, output),
     }
@@ -73,7 +69,13 @@ extern "C" fn rdmalloc_acquire_with(
 }
 
 #[inline(always)]
-fn acquire(
+fn granted(place: &mut MaybeUninit<Lease>, lease: Lease) -> c_int {
+    place.write(lease);
+    0
+}
+
+#[inline(never)]
+extern "C" fn acquire(
     domain: Handle,
     address: *const u8,
     length: usize,
