@@ -68,29 +68,39 @@ fn at(samples: &[Sample], seconds: f64) -> Sample {
     }
 }
 
+/// The name, title, unit and value of each series.
+type Quantity = (&'static str, &'static str, Unit, fn(&Step) -> Option<f64>);
+
+const QUANTITIES: [Quantity; 5] = [
+    ("resident_bytes", "Resident memory", Unit::Bytes, |step| step.highest(|sample| sample.resident)),
+    ("live_bytes", "Live memory", Unit::Bytes, |step| step.highest(|sample| sample.live)),
+    ("pinned_bytes", "Pinned memory", Unit::Bytes, |step| step.highest(|sample| sample.pinned)),
+    ("hit_rate", "Hit rate", Unit::Fraction, |step| {
+        hit_rate(step.growth(|sample| sample.hits), step.growth(|sample| sample.misses))
+    }),
+    ("registering_share", "Time spent registering", Unit::Fraction, |step| {
+        let seconds = step.growth(|sample| sample.seconds);
+        (seconds > 0.0).then(|| step.growth(|sample| sample.backend_seconds) / seconds)
+    }),
+];
+
 pub fn over_time(ranks: &[Process]) -> Vec<Series> {
     let end = ranks.iter().filter_map(|rank| rank.samples.last()).map(|sample| sample.seconds).fold(0.0, f64::max);
     let time = |step: usize| end * step as f64 / MOST_STEPS as f64;
-    let series = |name, title, unit, value: fn(&Step) -> Option<f64>| {
-        let point = |step: usize| {
-            let steps =
-                ranks.iter().filter_map(|rank| Step::of(&rank.samples, time(step.saturating_sub(1)), time(step)));
-            Point { at: time(step), across_ranks: Spread::of(steps.filter_map(|step| value(&step))) }
-        };
-        Series { name, title, unit, points: (0..=MOST_STEPS).map(point).collect() }
+    // Rank by rank, so that each one's samples come into the cache once.
+    let mut values = QUANTITIES.map(|_| vec![Vec::new(); MOST_STEPS + 1]);
+    for (rank, index) in ranks.iter().flat_map(|rank| (0..=MOST_STEPS).map(move |index| (rank, index))) {
+        let Some(step) = Step::of(&rank.samples, time(index.saturating_sub(1)), time(index)) else { continue };
+        QUANTITIES.iter().zip(&mut values).for_each(|((.., value), values)| values[index].extend(value(&step)));
+    }
+    let point = |(index, values)| Point { at: time(index), across_ranks: Spread::of(values) };
+    let series = |((name, title, unit, _), values): (Quantity, Vec<Vec<f64>>)| Series {
+        name,
+        title,
+        unit,
+        points: values.into_iter().enumerate().map(point).collect(),
     };
-    vec![
-        series("resident_bytes", "Resident memory", Unit::Bytes, |step| step.highest(|sample| sample.resident)),
-        series("live_bytes", "Live memory", Unit::Bytes, |step| step.highest(|sample| sample.live)),
-        series("pinned_bytes", "Pinned memory", Unit::Bytes, |step| step.highest(|sample| sample.pinned)),
-        series("hit_rate", "Hit rate", Unit::Fraction, |step| {
-            hit_rate(step.growth(|sample| sample.hits), step.growth(|sample| sample.misses))
-        }),
-        series("registering_share", "Time spent registering", Unit::Fraction, |step| {
-            let seconds = step.growth(|sample| sample.seconds);
-            (seconds > 0.0).then(|| step.growth(|sample| sample.backend_seconds) / seconds)
-        }),
-    ]
+    QUANTITIES.into_iter().zip(values).map(series).collect()
 }
 
 /// Neighbouring ranks share a point when there are many.
