@@ -119,11 +119,8 @@ pub unsafe extern "C" fn reg_mr_ex(pd: *mut Pd, attr: *mut MrInitAttr) -> *mut M
         if (*attr).comp_mask & MASK_ADDR == 0 || mode() == Mode::Pass {
             make()
         } else {
-            register(
-                Mode::Watch,
-                Request { pd, addr: (*attr).addr, length: (*attr).length, access: (*attr).access },
-                make,
-            )
+            let MrInitAttr { addr, length, access, .. } = *attr;
+            register(Mode::Watch, Request { pd, addr, length, access }, make)
         }
     })
 }

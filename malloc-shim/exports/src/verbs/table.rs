@@ -3,6 +3,7 @@
 
 use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use rdmalloc_core::os::meta::Slab;
 use rdmalloc_core::os::{SpinLock, fork};
 
@@ -10,6 +11,7 @@ const SHARDS: usize = 64;
 const CHAINS_A_SHARD: usize = 63;
 
 type Link<T> = Option<Record<T>>;
+type Shard<T> = SpinLock<[Chain<T>; CHAINS_A_SHARD]>;
 
 struct Fields<T: 'static> {
     key: usize,
@@ -111,25 +113,42 @@ impl<T> Drop for Chain<T> {
 
 /// No record is dropped under a shard's lock, and no other lock is taken under it.
 pub struct Table<T: 'static> {
-    shards: [SpinLock<[Chain<T>; CHAINS_A_SHARD]>; SHARDS],
+    shards: [Shard<T>; SHARDS],
     slab: Slab<Node<T>>,
+    /// Until the first record is made no lock is taken, as the fork handlers may not be in place.
+    /// Relaxed: whoever has a key got it after its record was made.
+    is_used: AtomicBool,
 }
 
 impl<T> Table<T> {
     pub const fn new() -> Self {
-        Self { shards: [const { SpinLock::new([const { Chain(None) }; _]) }; _], slab: Slab::new() }
+        Self {
+            shards: [const { SpinLock::new([const { Chain(None) }; _]) }; _],
+            slab: Slab::new(),
+            is_used: AtomicBool::new(false),
+        }
     }
 
     /// A record that is not in the table yet.
     pub fn record(&'static self, value: T) -> Option<Record<T>> {
         let mut record = Record { node: self.slab.take()?, slab: &self.slab };
         record.fields().value = Some(value);
+        if self.shards_in_use().is_empty() {
+            self.is_used.store(true, Relaxed);
+        }
         Some(record)
+    }
+
+    fn shards_in_use(&self) -> &[Shard<T>] {
+        if self.is_used.load(Relaxed) { &self.shards } else { &[] }
     }
 
     fn with_chain<R>(&self, key: usize, work: impl FnOnce(&mut Chain<T>) -> R) -> R {
         let hash = key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-        work(&mut self.shards[hash % SHARDS].lock()[hash / SHARDS % CHAINS_A_SHARD])
+        match self.shards_in_use().get(hash % SHARDS) {
+            Some(shard) => work(&mut shard.lock()[hash / SHARDS % CHAINS_A_SHARD]),
+            None => work(&mut Chain(None)),
+        }
     }
 
     /// Gives the record back if the key has one.
@@ -166,7 +185,7 @@ impl<T> Table<T> {
     /// `matches` runs under the lock.
     pub fn remove_all(&self, matches: impl Fn(&T) -> bool) -> Chain<T> {
         let mut removed = Chain(None);
-        for shard in &self.shards {
+        for shard in self.shards_in_use() {
             for chain in shard.lock().iter_mut() {
                 while let Some(record) = Chain::unlink(Chain::find(&mut chain.0, |record| matches(record))) {
                     removed.push(record);
@@ -178,7 +197,7 @@ impl<T> Table<T> {
 
     /// `visit` runs under the lock.
     pub fn for_each(&self, mut visit: impl FnMut(&T)) {
-        for shard in &self.shards {
+        for shard in self.shards_in_use() {
             for chain in shard.lock().iter_mut() {
                 Chain::find(&mut chain.0, |record| {
                     visit(record);
