@@ -22,6 +22,11 @@ impl Lease<'_> {
         Self { held: ManuallyDrop::new(held), memory: PhantomData }
     }
 
+    /// The lease on no bytes.
+    pub(crate) fn empty() -> Self {
+        Self::new(register::Lease::EMPTY)
+    }
+
     /// The keys of its region.
     #[inline]
     #[must_use]
@@ -42,7 +47,7 @@ impl Lease<'_> {
     pub(crate) fn revoke_in_place(&mut self) -> Result<()> {
         // SAFETY: after a success it is replaced.
         unsafe { self.held.revoke_in_place() }.map_err(Error::from_core)?;
-        mem::forget(mem::replace(self, Self::new(register::Lease::EMPTY)));
+        mem::forget(mem::replace(self, Self::empty()));
         Ok(())
     }
 }

@@ -4,16 +4,17 @@
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn start() {
-        #[cfg(not(target_feature = "crt-static"))]
         stay_loaded();
         rdmalloc_core::start();
+        #[cfg(feature = "override")]
+        crate::c_malloc::warn_if_hidden();
     }
     start
 };
 
 /// Threads' exit handlers and the background thread would run this code after a `dlclose`. A
 /// dependency cannot pass `-z nodelete` to the linker, so this asks the loader for the same.
-#[cfg(not(target_feature = "crt-static"))]
+/// In an executable, static or not, it does nothing.
 fn stay_loaded() {
     let object_at = |address: usize| {
         let mut object = std::mem::MaybeUninit::<libc::Dl_info>::uninit();

@@ -40,7 +40,7 @@ impl Domain {
         self.try_to_close_abandoned();
     }
 
-    /// For the end of a lease, once the registry's lock has been held.
+    /// For the end of a lease or a pool, once the registry's lock has been held.
     #[inline]
     pub(super) fn close_if_abandoned(&'static self) {
         if self.is_abandoned.load(Relaxed) {

@@ -11,7 +11,8 @@ impl Domain {
     /// Opens a domain over a ring. It makes the ring's buffer table, and removes it when it closes.
     ///
     /// A region is one slot, named by [`Keys::buffer_index`](crate::Keys::buffer_index). The domain has
-    /// its own descriptor, so the ring may be dropped first.
+    /// its own descriptor, so the ring may be dropped first. The `io-uring` crate's ring is `AsFd` with
+    /// its `io_safety` feature.
     ///
     /// # Errors
     /// The descriptor is not a ring, the ring has a table already, or the kernel is older than 5.19.

@@ -6,6 +6,7 @@ mod options;
 mod verbs;
 
 pub use backend::Backend;
+pub(crate) use options::or_default;
 pub use options::{Limits, Options, Reuse};
 
 use crate::{Error, Rejected, Result};

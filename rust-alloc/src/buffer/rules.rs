@@ -1,0 +1,188 @@
+//! What must not compile. tests/rust/run has rustdoc check each error code too.
+//!
+//! A borrowed lease keeps its memory from being freed or grown,
+//! ```compile_fail,E0502
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! let mut vec = vec![0u8];
+//! let lease = domain.acquire(&vec);
+//! vec.push(1);
+//! drop(lease);
+//! # }
+//! ```
+//! and one for writing keeps it from being read.
+//! ```compile_fail,E0502
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! let mut vec = vec![0u8];
+//! let lease = domain.acquire_mut(&mut vec);
+//! let first = vec[0];
+//! drop(lease);
+//! # }
+//! ```
+//! A borrowed lease cannot have remote rights without `unsafe`, as leaking it would end the borrow.
+//! ```compile_fail,E0133
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! domain.acquire_raw(std::ptr::null(), 0, Access::REMOTE_WRITE, Mode::EXACT);
+//! # }
+//! ```
+//! For the same reason a borrow is no buffer,
+//! ```compile_fail,E0277
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! domain.expose(&mut [0u8; 8][..], Access::REMOTE_WRITE);
+//! # }
+//! ```
+//! nor is a `Vec` in an allocator that may be borrowed.
+//! ```compile_fail,E0277
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! domain.register(allocator_api2::vec::Vec::<u8, _>::new_in(&allocator_api2::alloc::Global));
+//! # }
+//! ```
+//! A registered `Vec` cannot grow.
+//! ```compile_fail,E0599
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! domain.register(vec![0u8]).unwrap().push(1);
+//! # }
+//! ```
+//! Elements are plain data: not a `bool`,
+//! ```compile_fail,E0277
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! domain.register(vec![false]);
+//! # }
+//! ```
+//! nor anything with a pointer.
+//! ```compile_fail,E0277
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! domain.register(vec![String::new()]);
+//! # }
+//! ```
+//! A buffer in flight cannot be read,
+//! ```compile_fail,E0608
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! domain.register(vec![0u8]).unwrap().in_flight()[0];
+//! # }
+//! ```
+//! nor taken back without `unsafe`.
+//! ```compile_fail,E0133
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! domain.register(vec![0u8]).unwrap().in_flight().finish();
+//! # }
+//! ```
+//! No reference survives the hand-over.
+//! ```compile_fail,E0505
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! let buffer = domain.register(vec![0u8]).unwrap();
+//! let first = &buffer[0];
+//! buffer.in_flight();
+//! println!("{first}");
+//! # }
+//! ```
+//! An exposed buffer cannot be read,
+//! ```compile_fail,E0608
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! domain.expose(vec![0u8], Access::REMOTE_WRITE).unwrap()[0];
+//! # }
+//! ```
+//! nor exposed again,
+//! ```compile_fail,E0277
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! domain.expose_for_reading(domain.expose(vec![0u8], Access::REMOTE_WRITE).unwrap());
+//! # }
+//! ```
+//! nor taken back with a live key without `unsafe`.
+//! ```compile_fail,E0133
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! domain.expose(vec![0u8], Access::REMOTE_WRITE).unwrap().into_inner_unrevoked();
+//! # }
+//! ```
+//! A key that covers more than its buffer takes `unsafe`,
+//! ```compile_fail,E0133
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! domain.expose_trusting(vec![0u8], Access::REMOTE_WRITE);
+//! # }
+//! ```
+//! as a pool's does.
+//! ```compile_fail,E0133
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! domain.pool_with_access(Access::REMOTE_READ, PoolOptions::new());
+//! # }
+//! ```
+//! A part cannot be duplicated.
+//! ```compile_fail,E0277
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! <Part<Vec<u8>> as Clone>::clone(&Part::new(vec![0]));
+//! # }
+//! ```
+//! A pool outlives its `Vec`s.
+//! ```compile_fail,E0505
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! let pool = domain.pool(PoolOptions::new()).unwrap();
+//! let vec = PoolVec::<u8>::new_in(&pool);
+//! drop(pool);
+//! drop(vec);
+//! # }
+//! ```
+//!
+//! A read-only buffer is never written, by you
+//! ```compile_fail,E0594
+//! fn rule<B: rdmalloc::buffer::Buffer<Element = u8>>(domain: &rdmalloc::Domain, buffer: B) {
+//!     domain.register(buffer).unwrap()[0] = 1;
+//! }
+//! ```
+//! or by a peer.
+//! ```compile_fail,E0277
+//! fn rule<B: rdmalloc::buffer::Buffer<Element = u8>>(domain: &rdmalloc::Domain, buffer: B) {
+//!     domain.expose(buffer, rdmalloc::Access::REMOTE_WRITE);
+//! }
+//! ```
+//!
+//! Everything crosses threads if its buffer does,
+//! ```
+//! # use rdmalloc::{buffer::*, *};
+//! fn crosses<T: Send + Sync>() {}
+//! fn rule<B: Buffer + Send + Sync>() {
+//!     crosses::<(Domain, Lease, Keys, Pool, Error, Registered<B>, InFlight<B>, Exposed<B>, Part<B>, Rejected<B>)>();
+//! }
+//! ```
+//! and not otherwise.
+//! ```compile_fail,E0277
+//! fn rule<B: rdmalloc::buffer::Buffer + Sync>(buffer: rdmalloc::Registered<B>) -> impl Send { buffer }
+//! ```
+//! ```compile_fail,E0277
+//! fn rule<B: rdmalloc::buffer::Buffer + Send>(buffer: rdmalloc::Registered<B>) -> impl Sync { buffer }
+//! ```
+//! ```compile_fail,E0277
+//! fn rule<B: rdmalloc::buffer::Buffer + Sync>(buffer: rdmalloc::InFlight<B>) -> impl Send { buffer }
+//! ```
+//! ```compile_fail,E0277
+//! fn rule<B: rdmalloc::buffer::Buffer + Sync>(buffer: rdmalloc::Exposed<B>) -> impl Send { buffer }
+//! ```
+//! ```compile_fail,E0277
+//! fn rule<B: rdmalloc::buffer::Buffer + Send>(buffer: rdmalloc::Exposed<B>) -> impl Sync { buffer }
+//! ```
+//! ```compile_fail,E0277
+//! fn rule<B: rdmalloc::buffer::Buffer + Send>(buffer: rdmalloc::Part<B>) -> impl Send { buffer }
+//! ```
+//! ```compile_fail,E0277
+//! fn rule<B: rdmalloc::buffer::Buffer + Sync>(buffer: rdmalloc::Part<B>) -> impl Send { buffer }
+//! ```
+//! What a domain owns may be dropped on any thread.
+//! ```compile_fail,E0277
+//! unsafe { rdmalloc::Domain::verbs_raw(std::ptr::null_mut(), std::rc::Rc::new(()), rdmalloc::Options::new()) };
+//! ```

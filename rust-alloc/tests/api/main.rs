@@ -1,0 +1,14 @@
+//! The crate's interface, with rdmalloc as the global allocator.
+
+mod buffers;
+mod cancellation;
+mod domains;
+mod exposure;
+mod inspection;
+mod leases;
+mod pools;
+mod recorder;
+mod rings;
+
+#[global_allocator]
+static HEAP: rdmalloc::Rdmalloc = rdmalloc::Rdmalloc;
