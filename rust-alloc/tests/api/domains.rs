@@ -134,10 +134,8 @@ fn a_refused_option_drops_the_backend() {
         assert!(recorder.is_closed());
     }
     // SAFETY: null is allowed.
-    assert_eq!(
-        unsafe { Domain::verbs_raw(std::ptr::null_mut(), (), Options::new()) }.unwrap_err().errno(),
-        libc::EINVAL
-    );
+    let refused = unsafe { Domain::verbs_raw(std::ptr::null_mut(), (), Options::new()) };
+    assert_eq!(refused.unwrap_err().errno(), libc::EINVAL);
 }
 
 #[test]
