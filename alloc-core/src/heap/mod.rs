@@ -95,8 +95,9 @@ pub fn allocate_zeroed(size: usize, alignment: usize) -> *mut u8 {
     block
 }
 
-/// Prepares the heap for `fork`. The first allocation does this too.
+/// Prepares the heap for `fork` and for threads that exit. The first allocation does this too.
 pub fn start() {
+    roster::prepare_for_thread_exits();
     fork::register();
 }
 

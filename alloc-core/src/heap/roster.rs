@@ -78,6 +78,10 @@ static ROSTER: Isolated<Roster> = Isolated(Roster {
 /// Below this, the word counts the thread's frees.
 const EXITED: usize = usize::MAX;
 
+pub fn prepare_for_thread_exits() {
+    ROSTER.exit.reserve();
+}
+
 pub fn across_fork(phase: fork::Phase) {
     ROSTER.lists.across_fork(phase);
 }

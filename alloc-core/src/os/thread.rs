@@ -57,6 +57,12 @@ impl Key {
         self.existing()
     }
 
+    /// Takes the key now, while one of glibc's first 32 may be free. A later one is stored in a block that
+    /// `pthread_setspecific` allocates, and a value that is set from inside that allocation is lost.
+    pub fn reserve(&self) {
+        self.existing().or_else(|| self.create());
+    }
+
     pub fn get(&self) -> *mut c_void {
         // SAFETY: the key exists.
         self.existing().map_or(ptr::null_mut(), |key| unsafe { libc::pthread_getspecific(key) })

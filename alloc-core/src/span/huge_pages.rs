@@ -74,8 +74,13 @@ pub(super) fn advise_new(mapping: Extent, is_growth: bool) {
         pages::advise_huge(mapping, false);
         return;
     }
-    if (HUGE_PAGES.is("on") || would_pay(mapping, is_growth)) && pages::advise_huge(mapping, true) {
-        map::note_huge_advice(mapping);
+    if HUGE_PAGES.is("on") || would_pay(mapping, is_growth) {
+        if pages::advise_huge(mapping, true) {
+            map::note_huge_advice(mapping);
+        }
+    } else if mapping.len() == HUGE_PAGE {
+        // A kernel that uses huge pages unasked would give a small process one here.
+        pages::advise_huge(mapping, false);
     }
 }
 

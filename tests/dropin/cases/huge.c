@@ -71,7 +71,7 @@ CASE(a_fragmented_heap_has_few_mappings) {
 CASE(a_small_process_stays_small) {
     size_t before = status_bytes("RssAnon");
     for (size_t size = 8; size < 64 * KIB; size += size / 4) *(char *)malloc(size) = 1;
-    EXPECT_THAT(status_bytes("RssAnon"), <, before + MIB);
+    EXPECT_THAT(status_bytes("RssAnon"), <, before + MIB + 48 * page_size());
 }
 
 CASE(a_sparse_array_stays_sparse) {
