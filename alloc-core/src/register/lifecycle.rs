@@ -173,7 +173,19 @@ impl Registry {
         if region.blocks_release.get(self) {
             store::lock().unblock();
         }
-        // SAFETY: it came from the slab, and was in use until now.
-        unsafe { SHARED.regions.put(region) };
+        self.recycle(region);
+    }
+
+    /// A hit that got through the gate with a range that the region lacks is no lease, and delays no
+    /// deregistration. But it has yet to read the keys, which must not be the next region's by then.
+    fn recycle(&mut self, region: &'static Region) {
+        for record in self.limbo.pop_front().into_iter().chain([region]) {
+            if self.slot_claims(record.gate.users()).any(|claim| claim.region == record.address()) {
+                self.limbo.push_back(record);
+            } else {
+                // SAFETY: it came from the slab, and its region is forgotten.
+                unsafe { SHARED.regions.put(record) };
+            }
+        }
     }
 }

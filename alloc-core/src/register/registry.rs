@@ -5,7 +5,7 @@ use super::intervals::Intervals;
 use super::lease::Record;
 use super::notifier::Discards;
 use super::pool::Pools;
-use super::region::{Region, Stage};
+use super::region::{QueueAdapter, Region, RegionQueue, Stage};
 use super::slot_table::Tables;
 use super::{Domain, DomainStats};
 use crate::os::image::Segments;
@@ -19,6 +19,8 @@ pub struct Registry {
     pub regions: Intervals<Region>,
     /// The ranges of the counted leases that keep their blocks from reuse.
     pub leases: Intervals<Record>,
+    /// Records of forgotten regions that a hit may still be reading.
+    pub limbo: RegionQueue,
     pub tables: Tables,
     pub pools: Pools,
     pub discards: Discards,
@@ -52,6 +54,7 @@ pub static SHARED: Isolated<Shared> = Isolated(Shared {
     registry: SpinLock::new(Registry {
         regions: Intervals::new(),
         leases: Intervals::new(),
+        limbo: RegionQueue::new(QueueAdapter::NEW),
         tables: Tables::EMPTY,
         pools: Pools::EMPTY,
         discards: Discards::NONE,
