@@ -83,12 +83,12 @@ impl Userfault {
     }
 
     /// Tells this file from one that has since been given its number.
-    pub fn identity(self) -> Option<u64> {
+    pub fn identity(self) -> Result<u64, i32> {
         let mut status = MaybeUninit::<libc::stat>::uninit();
         // SAFETY: `status` is writable, and a success fills it.
         unsafe {
-            errno::checked(|| libc::syscall(libc::SYS_fstat, self.0, status.as_mut_ptr()) as isize).ok()?;
-            Some(status.assume_init().st_ino ^ status.assume_init().st_dev.rotate_left(32))
+            errno::checked(|| libc::syscall(libc::SYS_fstat, self.0, status.as_mut_ptr()) as isize)?;
+            Ok(status.assume_init().st_ino ^ status.assume_init().st_dev.rotate_left(32))
         }
     }
 

@@ -111,8 +111,12 @@ impl Domain {
         if !request.place.try_hold() && !holder::hold(request.range) {
             return Err(Error::NO_MEMORY);
         }
-        if let Place::Small(_, block) | Place::Large(_, block) = request.place {
-            self.hints.prepare(block);
+        match request.place {
+            Place::Small(_, block) | Place::Large(_, block) => self.hints.prepare(block),
+            // Huge pages are counted in the same table.
+            Place::Static(_) | Place::Watched if setup.charges_huge_pages => self.hints.prepare(request.range),
+            Place::Pooled(block) if setup.charges_huge_pages => self.hints.prepare(block.extent()),
+            _ => {}
         }
         let larger_memo = self.memo.prepare(regions);
         let record = SHARED.records.take().ok_or(Error::NO_MEMORY)?;

@@ -21,6 +21,13 @@ fn waits_for_foreign() -> bool {
     REUSE.is("revoke")
 }
 
+/// For a large block that is about to be freed, while it cannot yet be someone else's.
+pub fn ask_owners_if_awaited(block: Extent) {
+    if waits_for_foreign() {
+        foreign::ask_owners(block);
+    }
+}
+
 /// What lay over a block when it was freed.
 #[derive(Default)]
 pub struct Coverage {
@@ -34,10 +41,7 @@ fn freed(span: &'static Span, block: Extent) {
     let is_large = span.state() == State::Large;
     if is_large {
         release::expect_block(block.len());
-        if waits_for_foreign() {
-            // First, while the block cannot yet be someone else's.
-            foreign::ask_owners(block);
-        }
+        ask_owners_if_awaited(block);
     }
     let mut registry = registry::lock();
     held::begin_waiting(span, block);

@@ -10,7 +10,7 @@ use crate::os::{Error, Isolated, thread};
 use crate::span::background;
 use core::ffi::c_void;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 
 const NOT_STARTED: i32 = -1;
 /// The program has closed the descriptor, so mappings that seem to be watched are not.
@@ -19,6 +19,9 @@ const LOST: i32 = -2;
 struct Reader {
     /// The descriptor, or one of the two values above. SeqCst, for simplicity: it changes twice at most.
     file: AtomicI32,
+    /// Whether a question to the descriptor has had a strange answer. Acquires then give the notifier
+    /// up, but the reader goes on, as an unmap may still wait for it. Relaxed: each asks for itself too.
+    is_doubted: AtomicBool,
     /// Relaxed: the thread starts after it is written.
     identity: AtomicU64,
     /// Odd from before a read until its events are posted. SeqCst: the kernel orders the read before
@@ -26,8 +29,12 @@ struct Reader {
     round: AtomicU32,
 }
 
-static READER: Isolated<Reader> =
-    Isolated(Reader { file: AtomicI32::new(NOT_STARTED), identity: AtomicU64::new(0), round: AtomicU32::new(0) });
+static READER: Isolated<Reader> = Isolated(Reader {
+    file: AtomicI32::new(NOT_STARTED),
+    is_doubted: AtomicBool::new(false),
+    identity: AtomicU64::new(0),
+    round: AtomicU32::new(0),
+});
 
 pub(super) static INBOX: Isolated<Inbox> = Isolated(Inbox::new());
 
@@ -37,7 +44,9 @@ fn file() -> Option<Userfault> {
 
 /// The descriptor, unless the program has closed it.
 fn own_file() -> Option<Userfault> {
-    file().filter(|file| file.identity() == Some(READER.identity.load(Relaxed)))
+    file().filter(|file| {
+        file.identity().map_or_else(|errno| errno != libc::EBADF, |id| id == READER.identity.load(Relaxed))
+    })
 }
 
 /// It allocates, so no lock may be held.
@@ -68,6 +77,7 @@ pub fn forget_in_child() {
     if READER.file.load(SeqCst) != NOT_STARTED {
         READER.file.store(NOT_STARTED, SeqCst);
         READER.round.store(0, SeqCst);
+        READER.is_doubted.store(false, Relaxed);
     }
 }
 
@@ -96,11 +106,11 @@ pub fn has_news() -> bool {
 pub(super) fn catch_up() -> Option<Userfault> {
     const TRIES: usize = 8;
     const PAUSE: u64 = MILLISECOND / 50;
-    let file = file()?;
+    let file = file().filter(|_| !READER.is_doubted.load(Relaxed))?;
     let is_quiet = || {
         let is_quiet = file.is_quiet();
         if is_quiet.is_none() {
-            READER.file.store(LOST, SeqCst);
+            READER.is_doubted.store(true, Relaxed);
         }
         is_quiet
     };

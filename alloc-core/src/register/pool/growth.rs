@@ -4,13 +4,13 @@ use super::chunk::{Block, Chunk};
 use super::shape::{MAX_CHUNK, Shape, UNIT};
 use super::stock::{ChunkList, Stock};
 use super::{Caches, Pool, PoolOptions, Setup};
-use crate::os::{Error, Extent, Limit, MIB, SLICE, SpinLock, TurnGuard, meta};
+use crate::os::{Error, Extent, Limit, MIB, SLICE, SpinLock, TurnGuard, barrier, meta};
 use crate::register::acquire::{Mode, Request};
 use crate::register::drain::{self, Permit};
 use crate::register::place::Place;
 use crate::register::region::Stage;
 use crate::register::registry::{self, Registry, SHARED};
-use crate::register::{Domain, in_backend_call};
+use crate::register::{Domain, freed, in_backend_call};
 use crate::span::{Purpose, Span, State, map, store};
 use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
@@ -149,7 +149,7 @@ impl Pool {
         loop {
             match self.new_chunk(setup, length, shape.alignment) {
                 Err(error) if error.limit().is_some() && length > needed => {
-                    length = whole_units(length / 2).max(needed)
+                    length = (length / 2 / needed).max(1) * needed
                 }
                 outcome => return outcome,
             }
@@ -193,6 +193,7 @@ impl Pool {
         if chunks.is_empty() {
             return Ok(());
         }
+        chunks.iter().for_each(|chunk| freed::ask_owners_if_awaited(chunk.extent()));
         let outcome = setup.domain.in_turn(|_| {
             while let Some(chunk) = chunks.pop_front() {
                 deregister(setup.domain, chunk).inspect_err(|_| chunks.push_front(chunk))?;
@@ -213,6 +214,10 @@ fn deregister(domain: &Domain, chunk: &'static Chunk) -> Result<(), Error> {
     let (mut registry, outcome) = drain::deregister(registry, domain, region);
     outcome.inspect_err(|_| registry.move_to(region, Stage::Active))?;
     registry.retire(region);
+    drop(registry);
+    // As in a drain, a hit that is mistaken about the region must show before its record is reused.
+    barrier::heavy();
+    let mut registry = registry::lock();
     registry.dissolve(chunk);
     registry.forget(region);
     Ok(())
