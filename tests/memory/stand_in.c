@@ -1,0 +1,56 @@
+#include "stand_in.h"
+
+#include <stdbool.h>
+#include <stdlib.h>
+
+static struct stand_in device;
+
+int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attributes) {
+    if (context != &device.context.context) abort();
+    *attributes = (struct ibv_device_attr){.max_mr_size = device.max_mr_size, .max_mr = 4000};
+    return 0;
+}
+
+/* Every other field is all ones, so that one read in the wrong place claims what the device lacks. */
+static int query_extended(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
+                          struct ibv_device_attr_ex *attributes, size_t size) {
+    if (context != &device.context.context || input) abort();
+    if (size < offsetof(struct ibv_device_attr_ex, odp_caps) + sizeof attributes->odp_caps) abort();
+    memset(attributes, 0xff, size);
+    attributes->odp_caps.general_caps = device.on_demand_caps;
+    return device.query_error;
+}
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned access) {
+    bool is_implicit = !addr && length == SIZE_MAX;
+    uint64_t needed =
+        (access & IBV_ACCESS_ON_DEMAND ? IBV_ODP_SUPPORT : 0) | (is_implicit ? IBV_ODP_SUPPORT_IMPLICIT : 0);
+    uint32_t key = ++device.registrations;
+    if (iova != (uintptr_t)addr || needed & ~device.on_demand_caps || (!is_implicit && length > device.max_mr_size) ||
+        key >= sizeof device.regions / sizeof *device.regions)
+        abort();
+    device.regions[key].mr = (struct ibv_mr){.pd = pd, .addr = addr, .length = length, .lkey = key, .rkey = key};
+    device.regions[key].access = access;
+    device.live++;
+    return &device.regions[key].mr;
+}
+
+struct ibv_mr *(ibv_reg_mr)(struct ibv_pd *pd, void *addr, size_t length, int access) {
+    return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
+}
+
+int ibv_dereg_mr(struct ibv_mr *mr) {
+    if (!mr->pd) abort();
+    mr->pd = NULL;
+    device.live--;
+    return 0;
+}
+
+struct stand_in *stand_in_open(void) {
+    device.context.query_device_ex = query_extended;
+    device.context.sz = sizeof device.context;
+    device.context.context.abi_compat = __VERBS_ABI_IS_EXTENDED;
+    device.pd.context = &device.context.context;
+    device.max_mr_size = (uint64_t)1 << 40;
+    return &device;
+}
