@@ -93,6 +93,20 @@ a_killed_job_leaves_what_it_had() {
   says out "was killed, crashed or is still running"
 }
 
+a_peak_between_samples_is_not_missed() {
+  RDMALLOC_STATS_DIR=. RDMALLOC_STATS_INTERVAL=never exits 0 workload spike
+  holds ./*.json '(.samples | length) == 2 and .latest.live_bytes < 1048576'
+  holds ./*.json '.peak | .live_bytes >= 300 * 1048576 and .resident_bytes >= 16 * 1048576'
+}
+
+a_rust_program_and_a_preload_each_write_a_file() {
+  rustc --edition 2024 -C lto -C panic=abort -o user -L "$TARGET/release/deps" \
+    --extern rdmalloc="$TARGET/release/librdmalloc.rlib" "$ROOT/tests/install/consumer/main.rs"
+  exits 0 rdmalloc run --stats-dir stats -- ./user
+  holds stats/*[0-9]_user.json '.peak.live_bytes >= 1048576'
+  holds stats/*[0-9].json '.peak.live_bytes < 1048576'
+}
+
 a_forked_child_writes_its_own_file() {
   RDMALLOC_STATS_DIR=stats exits 0 workload fork
   holds <(jq -s . stats/*) 'length == 2 and all(.finished) and .[0].pid != .[1].pid'
@@ -124,4 +138,5 @@ checks statistics_are_off_by_default the_summary_has_the_figures the_summary_sur
   the_file_has_the_fields_of_the_fixture_and_the_manual files_are_named_by_job_host_rank_and_pid \
   an_odd_command_name_is_valid_json a_killed_job_leaves_what_it_had a_forked_child_writes_its_own_file \
   the_sampler_does_not_outlive_the_programs_threads the_sampler_takes_none_of_the_programs_descriptors \
-  a_folder_that_cannot_be_written_costs_one_warning
+  a_folder_that_cannot_be_written_costs_one_warning a_peak_between_samples_is_not_missed \
+  a_rust_program_and_a_preload_each_write_a_file

@@ -3,6 +3,7 @@
  *   workload known     holds 48 MiB, makes 10 misses and 90 hits, and prints what mallinfo2 says
  *   workload cycle     sends from 200 buffers of 256 KiB in turn, five times
  *   workload wait      makes the known figures, and waits to be killed
+ *   workload spike     has 300 MiB for a moment, and touches 20 of them
  *   workload fork      leaves its folder, and forks a child that exits
  *   workload threads   ends its main thread before another that prints
  *   workload files     closes every descriptor, and checks for a while that new ones get the lowest number */
@@ -86,6 +87,8 @@ int main(int argc, char **argv) {
     } else if (!strcmp(mode, "wait")) {
         make_known_figures();
         pause();
+    } else if (!strcmp(mode, "spike")) {
+        free(memset(malloc(300 << 20), 1, 20 << 20));
     } else if (!strcmp(mode, "fork")) {
         int status = 0;
         require(!chdir("/"), "chdir");

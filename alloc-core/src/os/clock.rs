@@ -26,6 +26,11 @@ pub fn wall() -> u64 {
     read(libc::CLOCK_REALTIME)
 }
 
+/// The processor time that this thread has used.
+pub fn of_thread() -> u64 {
+    read(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
 pub fn sleep(nanoseconds: u64) {
     let mut left = timespec(nanoseconds);
     let left = &raw mut left;

@@ -22,7 +22,7 @@ pub fn grow_large(span: &'static Span, length: usize, alignment: usize) -> Optio
 
     let mut store = store::lock();
     store.mapped_bytes -= source.len() - left_mapped;
-    store.large_bytes += mapping.len() - source.len();
+    store.count_large(mapping.len() - source.len());
     store.recycle(span);
     target.set_state(State::Large);
     grow::note_vacancy(source);

@@ -20,6 +20,7 @@ pub struct Store {
     pub mapped_bytes: usize,
     /// In large blocks that are in use.
     pub large_bytes: usize,
+    pub peak_large_bytes: usize,
 }
 
 static STORE: Isolated<SpinLock<Store>> = Isolated(SpinLock::new(Store {
@@ -29,6 +30,7 @@ static STORE: Isolated<SpinLock<Store>> = Isolated(SpinLock::new(Store {
     unblocks: 0,
     mapped_bytes: 0,
     large_bytes: 0,
+    peak_large_bytes: 0,
 }));
 
 #[inline]
@@ -112,9 +114,14 @@ impl Store {
         let taken = self.cut(range);
         taken.span.set_state(purpose.state());
         if purpose == Purpose::Large {
-            self.large_bytes += range.len();
+            self.count_large(range.len());
         }
         taken
+    }
+
+    pub(super) fn count_large(&mut self, added_bytes: usize) {
+        self.large_bytes += added_bytes;
+        self.peak_large_bytes = self.peak_large_bytes.max(self.large_bytes);
     }
 
     /// Makes one span, in transit, of a range that lies in one or more free spans.
@@ -177,7 +184,7 @@ impl Store {
         span.set_held(span.is_held() || taken.is_held());
         span.set_extent(span.extent().hull(addition));
         map::point(addition, Some(span));
-        self.large_bytes += addition.len();
+        self.count_large(addition.len());
         self.recycle(taken);
     }
 

@@ -4,6 +4,7 @@ use super::file::Descriptor;
 use crate::os::text::Text;
 use crate::os::{errno, pages};
 use crate::register;
+use crate::span::store;
 
 /// Declares figures whose names in the code are their names in the file.
 macro_rules! figures {
@@ -48,7 +49,7 @@ pub struct Sample {
     pub elapsed_ms: u64,
     pub levels: Levels,
     pub counters: Counters,
-    /// The highest levels so far: exact where the kernel or the cache keeps a mark, and else of the samples.
+    /// The highest levels so far: those of the samples, or the marks that the kernel, the cache and the store keep.
     pub peak: Levels,
     /// The budget above all domains.
     pub total_budget: usize,
@@ -84,7 +85,8 @@ impl Sample {
             foreign_frees: heap.foreign_frees,
         };
         let (resident_bytes, pinned_bytes) = (peak_resident_bytes().unwrap_or(0), cache.peak_pinned_bytes as u64);
-        let mut peak = Levels { resident_bytes, pinned_bytes, ..Levels::ZERO };
+        let live_bytes = store::lock().peak_large_bytes as u64;
+        let mut peak = Levels { resident_bytes, live_bytes, pinned_bytes, ..Levels::ZERO };
         peak.raise_to(&self.peak);
         peak.raise_to(&levels);
         // Until a domain opens, no budget has been worked out.

@@ -52,9 +52,10 @@ extern "C" fn stop_and_wait(_: *mut c_void) {
 }
 
 /// Spaces out a repeated piece of work, so that it takes little of the time however slow it is.
-#[derive(Default)]
 struct Pace {
     next: u64,
+    /// The clock by which the work is charged.
+    meter: fn() -> u64,
 }
 
 impl Pace {
@@ -63,16 +64,16 @@ impl Pace {
     /// One stall of a file server must not silence the rest of the run.
     const LONGEST_PAUSE: u64 = 60 * SECOND;
 
-    fn after(start: u64, end: u64, interval: u64) -> Self {
-        let earned = ((end - start) * Self::ONE_IN).min(Self::LONGEST_PAUSE);
-        Self { next: start.saturating_add(interval.max(earned)) }
+    fn pause(cost: u64, interval: u64) -> u64 {
+        interval.max((cost * Self::ONE_IN).min(Self::LONGEST_PAUSE))
     }
 
     fn run_if_due(&mut self, interval: u64, work: impl FnOnce()) {
-        let start = clock::precise();
-        if start >= self.next {
+        let now = clock::precise();
+        if now >= self.next {
+            let before = (self.meter)();
             work();
-            *self = Self::after(start, clock::precise(), interval);
+            self.next = now.saturating_add(Self::pause((self.meter)() - before, interval));
         }
     }
 }
@@ -83,8 +84,9 @@ extern "C" fn run(_: *mut c_void) -> *mut c_void {
     leave_descriptor_table();
     let interval = settings::STATS_INTERVAL.get().max(SHORTEST_INTERVAL);
     let born = clock::precise();
-    let mut sampling = Pace { next: born + SHORTEST_INTERVAL };
-    let mut writing = Pace { next: born.saturating_add(interval) };
+    // Waiting for a core that the program is using costs nothing. Waiting for a file server is load on that server.
+    let mut sampling = Pace { next: born + SHORTEST_INTERVAL, meter: clock::of_thread };
+    let mut writing = Pace { next: born.saturating_add(interval), meter: clock::precise };
     while STATE.stop.load(Relaxed) == 0 {
         thread::wait_while(&STATE.stop, 0, Some(sampling.next.min(writing.next).saturating_sub(clock::precise())));
         let mut record = Record::lock();
@@ -113,7 +115,7 @@ mod tests {
 
     #[test]
     fn slow_work_is_done_less_often() {
-        let pause = |cost| Pace::after(SECOND, SECOND + cost, SECOND).next - SECOND;
+        let pause = |cost| Pace::pause(cost, SECOND);
         assert_eq!([MILLISECOND, 20 * MILLISECOND, 30 * SECOND].map(pause), [SECOND, 5 * SECOND, 60 * SECOND]);
     }
 }

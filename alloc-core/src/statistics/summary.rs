@@ -84,10 +84,10 @@ fn write(record: &Record, out: &mut dyn Write) -> fmt::Result {
         writeln!(out, "rdmalloc:   cache    not used")?;
     }
     if peak.foreign_regions + counters.foreign_reuses + counters.foreign_frees > 0 {
-        let (regions, reuses, frees) = (now.foreign_regions, counters.foreign_reuses, counters.foreign_frees);
+        let (regions, reuses, frees) = (peak.foreign_regions, counters.foreign_reuses, counters.foreign_frees);
         writeln!(
             out,
-            "rdmalloc:   foreign  {regions} regions at exit, {reuses} blocks reused under one, {frees} frees"
+            "rdmalloc:   foreign  {regions} regions seen at once, {reuses} blocks reused under one, {frees} frees"
         )?;
     }
     if counters.failed_deregistrations > 0 {

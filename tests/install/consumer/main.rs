@@ -3,5 +3,5 @@ static HEAP: rdmalloc::Rdmalloc = rdmalloc::Rdmalloc;
 
 fn main() {
     let buffer = vec![1u8; 1 << 20];
-    println!("{}", if rdmalloc::query(buffer.as_ptr()).is_some() { "ours" } else { "other" });
+    println!("{}", if rdmalloc::inspect::query(buffer.as_ptr()).is_some() { "ours" } else { "other" });
 }

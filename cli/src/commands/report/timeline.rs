@@ -80,7 +80,8 @@ const QUANTITIES: [Quantity; 5] = [
     }),
     ("registering_share", "Time spent registering", Unit::Fraction, |step| {
         let seconds = step.growth(|sample| sample.seconds);
-        (seconds > 0.0).then(|| step.growth(|sample| sample.backend_seconds) / seconds)
+        // A call is counted when it ends, so a long one can seem to overfill a step.
+        (seconds > 0.0).then(|| (step.growth(|sample| sample.backend_seconds) / seconds).min(1.0))
     }),
 ];
 
