@@ -1,8 +1,10 @@
 //! The system calls on memory. None changes `errno`.
 //!
 //! Pages that anyone may have registered leave through libc's wrappers, where UCX, Open MPI and
-//! libfabric listen. Those hooks take locks and allocate, so no caller may hold a lock.
+//! libfabric listen. Those hooks take locks and allocate, so no caller may hold a lock. Every
+//! other call goes around libc, so that no hook ever runs inside `malloc`.
 
+use super::tls::Word;
 use super::{Extent, MIB, errno};
 use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_NONE, PROT_READ, PROT_WRITE, c_int, c_void};
 
@@ -18,10 +20,28 @@ fn pointer(range: Extent) -> *mut c_void {
     range.as_ptr().cast()
 }
 
+/// Makes a call that other libraries hook, and says whether it succeeded.
+fn hooked(call: impl FnOnce() -> isize) -> bool {
+    let before = Word::InHook.get();
+    Word::InHook.set(1);
+    let outcome = errno::checked(call);
+    Word::InHook.set(before);
+    outcome.is_ok()
+}
+
+/// Whether a hook or a backend is on the stack. It may have a lock that the others take, so a `free`
+/// that it makes calls none of them, and leaves that work for later.
+#[inline]
+pub fn is_called_back() -> bool {
+    Word::InHook.get() | Word::BackendDepth.get() != 0
+}
+
 fn mmap(hint: Extent, protection: c_int, flags: c_int) -> Result<Extent, i32> {
     let flags = flags | MAP_PRIVATE | MAP_ANONYMOUS;
+    let [protection, flags, file, offset] = [protection, flags, -1, 0].map(libc::c_long::from);
     // SAFETY: without MAP_FIXED no existing mapping changes.
-    let start = errno::checked(|| unsafe { libc::mmap(pointer(hint), hint.len(), protection, flags, -1, 0) } as isize)?;
+    let mmap = || unsafe { libc::syscall(libc::SYS_mmap, hint.start, hint.len(), protection, flags, file, offset) };
+    let start = errno::checked(|| mmap() as isize)?;
     Ok(Extent::at(start, hint.len()))
 }
 
@@ -83,7 +103,7 @@ pub unsafe fn unmap_unused(range: Extent) {
 #[must_use]
 pub unsafe fn unmap(range: Extent) -> bool {
     // SAFETY: the caller's promise.
-    errno::checked(|| unsafe { libc::munmap(pointer(range), range.len()) } as isize).is_ok()
+    hooked(|| unsafe { libc::munmap(pointer(range), range.len()) } as isize)
 }
 
 /// Gives the pages back, and leaves the range mapped and zero.
@@ -93,7 +113,7 @@ pub unsafe fn unmap(range: Extent) -> bool {
 #[must_use]
 pub unsafe fn discard(range: Extent) -> bool {
     // SAFETY: the caller's promise.
-    errno::checked(|| unsafe { libc::madvise(pointer(range), range.len(), libc::MADV_DONTNEED) } as isize).is_ok()
+    hooked(|| unsafe { libc::madvise(pointer(range), range.len(), libc::MADV_DONTNEED) } as isize)
 }
 
 /// Asks for huge pages, or for none. False if the kernel takes no such advice.
@@ -106,7 +126,7 @@ pub fn advise_huge(range: Extent, wanted: bool) -> bool {
 /// Tells the caches that hook libc that the range is going away, and changes nothing.
 pub fn announce_release(range: Extent) {
     // SAFETY: a remap to the same size and place does nothing.
-    let _ = errno::checked(|| unsafe { libc::mremap(pointer(range), range.len(), range.len(), 0) } as isize);
+    hooked(|| unsafe { libc::mremap(pointer(range), range.len(), range.len(), 0) } as isize);
 }
 
 /// Moves pages onto `target`, replacing what is there, and leaves `source` unmapped. It goes around

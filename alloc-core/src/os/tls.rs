@@ -14,6 +14,8 @@ pub enum Word {
     Heapless,
     /// The lease slot to try first.
     LeaseSlot,
+    /// Whether a call that other libraries hook is on the stack.
+    InHook,
     /// How many backend calls are on the stack.
     BackendDepth,
 }

@@ -9,7 +9,7 @@ use super::{foreign, pool, upkeep};
 use crate::heap::checked;
 use crate::heap::held::{self, Freed, Verdict};
 use crate::os::settings::REUSE;
-use crate::os::{Extent, barrier, text};
+use crate::os::{Extent, barrier, pages, text};
 use crate::span::release::{self, Policy};
 use crate::span::{Holder, Span, State, background};
 
@@ -23,7 +23,7 @@ fn waits_for_foreign() -> bool {
 
 /// For a large block that is about to be freed, while it cannot yet be someone else's.
 pub fn ask_owners_if_awaited(block: Extent) {
-    if waits_for_foreign() {
+    if waits_for_foreign() && !pages::is_called_back() {
         foreign::ask_owners(block);
     }
 }
@@ -58,7 +58,7 @@ fn freed(span: &'static Span, block: Extent) {
     if is_reported {
         text::say(format_args!("{:#x}: free under a lease; the block waits for its release", block.start));
     }
-    if is_large {
+    if is_large && !pages::is_called_back() {
         drain::tidy(if coverage.own { Permit::Everyone } else { Permit::Nobody });
         if coverage.foreign {
             background::start_unless_forbidden();

@@ -107,7 +107,7 @@ impl Store {
 
 /// Releases what is old or beyond the bound.
 pub fn tidy() {
-    if !settings::pages_must_stay() && store::lock().has_surplus(&Policy::current()) {
+    if !settings::pages_must_stay() && !pages::is_called_back() && store::lock().has_surplus(&Policy::current()) {
         release_surplus();
     }
 }

@@ -3,7 +3,7 @@
 
 use super::chunk::{Block, Chunk, Mark};
 use crate::heap::classes::MAX_SMALL;
-use crate::os::{Extent, errno, text};
+use crate::os::{Extent, errno, pages, text};
 use crate::register::drain::{self, Permit};
 use crate::register::freed;
 use crate::register::intervals::Search;
@@ -62,7 +62,7 @@ fn free_held(block: Block, mark: Mark) {
     block.chunk.pool().waiting_bytes.update(&registry, |bytes| bytes + extent.len());
     let coverage = registry.revoke_over(extent);
     drop(freed::wait_or_let_go(registry, extent));
-    if coverage.revoked && extent.len() > MAX_SMALL {
+    if coverage.revoked && extent.len() > MAX_SMALL && !pages::is_called_back() {
         drain::settle(Permit::Everyone);
     }
 }
