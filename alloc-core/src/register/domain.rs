@@ -227,8 +227,11 @@ impl Domain {
     /// Waits for the right to call the backend.
     pub(super) fn take_turn(&self) -> Result<TurnGuard<'_>, Error> {
         // In a forked child the turn may belong to a thread that is not there.
-        self.check_open(&registry::lock())?;
+        let registry = registry::lock();
+        self.check_open(&registry)?;
+        // Under the lock, or a closing could come between the two and go unseen.
         let generation = self.generation.load(Relaxed);
+        drop(registry);
         let turn = self.turn.take().ok_or(Error::new(libc::EDEADLK, "a backend callback called its own domain"))?;
         let is_same = self.generation.load(Relaxed) == generation;
         is_same.then_some(turn).ok_or(Error::new(libc::EINVAL, "the domain was closed meanwhile"))
