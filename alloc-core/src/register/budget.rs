@@ -148,8 +148,13 @@ impl Registry {
     /// Retires the domain's least recently used region that has no lease. Each region that is hit or
     /// leased is passed over once, as in the clock algorithm.
     fn evict_from(&mut self, domain: &Domain) -> bool {
-        for _ in 0..2 * domain.book.as_mut(self).active_regions {
-            let Some(region) = domain.book.as_mut(self).evictable.front().clone_pointer() else { break };
+        // Two laps of the queue, which may be far shorter than the count of regions.
+        let (first, mut laps) = (domain.book.as_mut(self).evictable.front().clone_pointer(), 0);
+        while let Some(region) = domain.book.as_mut(self).evictable.front().clone_pointer() {
+            laps += usize::from(first.is_some_and(|first| core::ptr::eq(first, region)));
+            if laps > 2 {
+                break;
+            }
             if region.gate.take_recent() || self.slot_leases(region) > 0 {
                 self.move_to(region, Stage::Active);
             } else {
