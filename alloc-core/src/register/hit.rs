@@ -38,7 +38,7 @@ impl Domain {
         let span = map::span_at(start)?;
         let (watch, index) = (span.watch()?, span.block_index(start));
         let (block, range) = (span.block(index), Extent { start, end: start.wrapping_add(length) });
-        let region = self.memo.candidates(block.start).next()?;
+        let region = self.memo.candidates(block.start).next().filter(|region| region.belongs_to(self))?;
         let seat = Seat::current().filter(|_| watch.held.contains(index) && range.end <= block.end)?;
         let ticket = seat.slot.publish(Claim { region: region.address(), range })?;
         if region.gate.admits(seat.user()) && self.is_served_by(region, range, access_bits) {
@@ -79,7 +79,7 @@ impl Domain {
     pub(super) fn search(&self, range: Extent, place: Place, access: Access) -> Option<Lease> {
         let hint = match place {
             Place::Large(..) => self.hints.get(range.start),
-            Place::Pooled(block) => Some(block.chunk.region()).filter(|region| region.belongs_to(self)),
+            Place::Pooled(block) => Some(block.chunk.region()),
             Place::Unknown => return None,
             _ => None,
         };
@@ -90,7 +90,8 @@ impl Domain {
 
     #[inline]
     fn try_region(&self, region: &'static Region, range: Extent, place: Place, access: Access) -> Option<Lease> {
-        if !region.grants(access.bits()) || !place.try_hold() {
+        // An old entry may lead to another domain's region, whose closing a claim would get in the way of.
+        if !region.belongs_to(self) || !region.grants(access.bits()) || !place.try_hold() {
             return None;
         }
         let seat = slot_table::vacant_seat()?;
