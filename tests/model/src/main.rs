@@ -1,0 +1,65 @@
+//! Runs the cases of successive seeds, and prints the first that fails, shrunk.
+
+use rdmalloc_model::outside::device;
+use rdmalloc_model::sandbox;
+use rdmalloc_model::script::{Case, Dice, Profile};
+use std::collections::HashMap;
+use std::process::exit;
+use std::time::{Duration, Instant};
+
+/// Each argument, and its default.
+const ARGUMENTS: [(&str, u64); 7] = [
+    ("seed", 1),
+    ("cases", u64::MAX),
+    ("operations", u64::MAX),
+    ("seconds", u64::MAX),
+    ("steps", 20_000),
+    ("io_uring_odds", 8),
+    ("shrink_seconds", 30),
+];
+
+fn arguments() -> HashMap<&'static str, u64> {
+    let mut values = HashMap::from(ARGUMENTS);
+    for argument in std::env::args().skip(1) {
+        let parsed =
+            argument.split_once('=').and_then(|(name, value)| Some((values.get_mut(name)?, value.parse().ok()?)));
+        let Some((place, value)) = parsed else {
+            eprintln!("{argument} is not NAME=NUMBER; the names and their defaults are {ARGUMENTS:?}");
+            exit(2);
+        };
+        *place = value;
+    }
+    values
+}
+
+fn main() {
+    let (given, began) = (arguments(), Instant::now());
+    let profile =
+        Profile { steps: given["steps"] as usize, io_uring_odds: given["io_uring_odds"] as usize, forks: true };
+    if profile.io_uring_odds != 0 && !device::has_io_uring() {
+        eprintln!("io_uring is absent or forbidden here; io_uring_odds=0 runs without it");
+        exit(77);
+    }
+    let [mut cases, mut operations, mut concurrent, mut hits, mut registrations, mut transfers] = [0; _];
+    while cases < given["cases"] && operations < given["operations"] && began.elapsed().as_secs() < given["seconds"] {
+        let seed = given["seed"] + cases;
+        let case = Case::draw(&mut Dice::Seeded(seed), profile);
+        let outcome = sandbox::run(&case).unwrap_or_else(|failure| {
+            println!("FAILED: seed={seed} cases=1 steps={} io_uring_odds={}", profile.steps, profile.io_uring_odds);
+            println!("{}", sandbox::shrink(case.clone(), failure, Duration::from_secs(given["shrink_seconds"])));
+            exit(1);
+        });
+        cases += 1;
+        operations += case.steps.len() as u64;
+        concurrent += if case.setup.concurrent { case.steps.len() as u64 } else { 0 };
+        hits += outcome.counters.hits;
+        registrations += outcome.counters.registrations;
+        transfers += outcome.transfers;
+    }
+    println!(
+        "seeds {} to {}: {operations} operations, {concurrent} of them on threads that ran at once; \
+         {hits} hits, {registrations} registrations, {transfers} reads through io_uring's keys",
+        given["seed"],
+        given["seed"] + cases - 1,
+    );
+}

@@ -1,0 +1,110 @@
+//! The rules for regions and leases.
+
+use super::call::Request;
+use super::{Block, Key, Lease, Oracle, Region, Reusable, forbid, strike_out, whole_pages};
+use rdmalloc_core::os::Extent;
+use rdmalloc_core::register::{Access, Keys, Limits, Mode};
+
+impl Oracle {
+    pub fn regions_of(&self, device: usize) -> impl Iterator<Item = &Region> {
+        self.regions.iter().filter(move |region| region.key.device == device)
+    }
+
+    pub fn leases_on(&self, key: Key) -> impl Iterator<Item = &Lease> {
+        self.leases.iter().filter(move |lease| lease.key == key)
+    }
+
+    pub fn is_idle(&self, region: &Region) -> bool {
+        !region.is_stranded && !region.is_of_pool() && self.leases_on(region.key).next().is_none()
+    }
+
+    pub fn pinned_bytes<'a>(regions: impl Iterator<Item = &'a Region>) -> usize {
+        regions.map(|region| whole_pages(region.extent).len()).sum()
+    }
+
+    pub fn register(&mut self, region: Region, request: &Request, limits: Limits) {
+        assert!(
+            region.is_of_pool() || region.extent.contains(request.range),
+            "{region:x?} does not cover {request:x?}"
+        );
+        match request.reusable {
+            Reusable::Never => assert!(
+                request.bounds.contains(region.extent),
+                "guarantees 4 and 5: {region:x?} reaches beyond {request:x?}"
+            ),
+            Reusable::AsLargeBlocks => {
+                let small = self.blocks.iter().filter(|block| !block.is_large && block.extent.overlaps(region.extent));
+                forbid(small, "guarantee 4: a kept remote key covers a small block", region);
+            }
+            Reusable::InPool(pool) => {
+                // Its memory is as good as handed out, as a peer may write there.
+                let chunk = Block { extent: region.extent, is_large: false, tag: 0, slot: 0, pool: Some(pool) };
+                self.hand_out(chunk, chunk.extent);
+                self.take_back(&chunk);
+            }
+            Reusable::Freely => {}
+        }
+        self.regions.push(region);
+        let own = || self.regions_of(region.key.device);
+        for (used, most, name) in [
+            (Self::pinned_bytes(own()), limits.max_bytes, "max_bytes"),
+            (own().count(), limits.max_regions, "max_regions"),
+            (Self::pinned_bytes(self.regions.iter()), self.setup.total_bytes, "RDMALLOC_TOTAL_BYTES"),
+        ] {
+            assert!(most == 0 || used <= most, "{name} is {most}, and {region:x?} makes it {used}");
+        }
+    }
+
+    /// When the backend is asked, and has or has not `succeeded`.
+    pub fn deregister(&mut self, key: Key, succeeded: bool) {
+        forbid(self.leases_on(key), "guarantee 3: a leased region was deregistered", key);
+        assert!(self.regions.iter().any(|region| region.key == key), "{key:?} was deregistered twice");
+        let region = strike_out(&mut self.regions, |region| region.key == key);
+        if !succeeded {
+            // A pool goes on using its region.
+            let is_stranded = !region.is_of_pool();
+            self.regions.push(Region { is_stranded, is_spent: is_stranded, ..region });
+        }
+    }
+
+    pub fn begin_lease(&mut self, lease: Lease, keys: &Keys, access: Access, mode: Mode, is_stable: bool) {
+        let shared = self.leases_on(lease.key).filter(|other| other.is_exact || lease.is_exact);
+        forbid(shared, "an exact lease shares its key", &lease);
+        let region = self.regions.iter_mut().find(|region| region.key == lease.key);
+        let region = region.unwrap_or_else(|| panic!("{lease:x?} has a key that is not registered"));
+        assert_eq!(Extent::at(keys.addr.addr(), keys.length), region.extent, "the keys misstate their region");
+        assert!(region.extent.contains(lease.range), "{region:x?} does not cover {lease:x?}");
+        assert!(!mode.exact || region.extent == lease.range, "{region:x?} is not exact for {lease:x?}");
+        // Among threads, the news of a `realloc` may come after its memory has a new owner and region.
+        assert!(!region.is_spent || self.setup.concurrent, "the spent {region:x?} serves {lease:x?}");
+        region.is_spent |= !is_stable;
+        if let Some(granted) = region.access {
+            let is_right = granted == access || granted == access | Access::LOCAL_WRITE;
+            assert!(is_right, "guarantee 4: {access:?} was asked, and {granted:?} given");
+        }
+        if mode.loose && region.reusable == Reusable::Never {
+            // As under other code's region.
+            (region.reusable, region.is_exact_fit) = (Reusable::Freely, true);
+        }
+        self.leases.push(lease);
+    }
+
+    pub fn lease(&self, number: u64) -> &Lease {
+        let lease = self.leases.iter().find(|lease| lease.number == number).expect("it is listed");
+        lease.witnesses.iter().for_each(|witness| witness.check("guarantee 3: memory under a lease changed"));
+        lease
+    }
+
+    pub fn end_lease(&mut self, number: u64) -> Lease {
+        self.lease(number);
+        strike_out(&mut self.leases, |lease| lease.number == number)
+    }
+
+    /// For a lease that could not be revoked.
+    pub fn resume_lease(&mut self, lease: Lease) {
+        let region = self.regions.iter_mut().find(|region| region.key == lease.key);
+        // Its release tries again.
+        region.unwrap_or_else(|| panic!("{lease:x?} is still held, and has no region")).is_stranded = false;
+        self.leases.push(lease);
+    }
+}
