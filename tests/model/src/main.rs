@@ -5,17 +5,16 @@ use rdmalloc_model::sandbox;
 use rdmalloc_model::script::{Case, Dice, Profile};
 use std::collections::HashMap;
 use std::process::exit;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 /// Each argument, and its default.
-const ARGUMENTS: [(&str, u64); 7] = [
+const ARGUMENTS: [(&str, u64); 6] = [
     ("seed", 1),
     ("cases", u64::MAX),
     ("operations", u64::MAX),
     ("seconds", u64::MAX),
     ("steps", 20_000),
     ("io_uring_odds", 8),
-    ("shrink_seconds", 30),
 ];
 
 fn arguments() -> HashMap<&'static str, u64> {
@@ -44,14 +43,11 @@ fn main() {
     while cases < given["cases"] && operations < given["operations"] && began.elapsed().as_secs() < given["seconds"] {
         let seed = given["seed"] + cases;
         let case = Case::draw(&mut Dice::Seeded(seed), profile);
-        let outcome = sandbox::run(&case).unwrap_or_else(|failure| {
-            println!("FAILED: seed={seed} cases=1 steps={} io_uring_odds={}", profile.steps, profile.io_uring_odds);
-            println!("{}", sandbox::shrink(case.clone(), failure, Duration::from_secs(given["shrink_seconds"])));
-            exit(1);
-        });
+        let again = format!("seed={seed} cases=1 steps={} io_uring_odds={}", profile.steps, profile.io_uring_odds);
+        let outcome = sandbox::run_or_exit(&case, &again);
         cases += 1;
-        operations += case.steps.len() as u64;
-        concurrent += if case.setup.concurrent { case.steps.len() as u64 } else { 0 };
+        operations += outcome.operations;
+        concurrent += if case.setup.concurrent { outcome.operations } else { 0 };
         hits += outcome.counters.hits;
         registrations += outcome.counters.registrations;
         transfers += outcome.transfers;

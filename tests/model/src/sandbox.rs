@@ -6,9 +6,13 @@ use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
+fn seconds(variable: &str, default: u32) -> u32 {
+    std::env::var(variable).map_or(default, |seconds| seconds.parse().expect("it is a number of seconds"))
+}
+
 /// Runs `work` in a child. The error is what it printed, and how it ended.
 pub fn isolate<T: Copy>(work: impl FnOnce() -> T) -> Result<T, String> {
-    let patience = std::env::var("HANG_SECONDS").map_or(120, |seconds| seconds.parse().unwrap());
+    let patience = seconds("HANG_SECONDS", 120);
     let (mut output, mut input) = std::io::pipe().unwrap();
     // SAFETY: the caller has one thread. A result is plain data, and is read only if all of it has come.
     unsafe {
@@ -41,8 +45,17 @@ pub fn run(case: &Case) -> Result<Outcome, String> {
     isolate(|| world::run(case))
 }
 
+/// After a failure it prints the label and the case, shrunk, and exits.
+pub fn run_or_exit(case: &Case, label: &str) -> Outcome {
+    run(case).unwrap_or_else(|failure| {
+        println!("FAILED: {label}");
+        println!("{}", shrink(case.clone(), failure, Duration::from_secs(seconds("SHRINK_SECONDS", 30).into())));
+        std::process::exit(1)
+    })
+}
+
 /// Drops steps and settings for as long as the case still fails, and describes what is left.
-pub fn shrink(mut case: Case, mut failure: String, patience: Duration) -> String {
+fn shrink(mut case: Case, mut failure: String, patience: Duration) -> String {
     let deadline = Instant::now() + patience;
     let mut adopt_if_failing = |case: &mut Case, simpler: Case| {
         let tries = if simpler.setup.concurrent { 3 } else { 1 };

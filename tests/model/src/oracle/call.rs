@@ -3,6 +3,9 @@
 use super::Reusable;
 use rdmalloc_core::os::Extent;
 use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub static COUNT: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Call {
@@ -49,6 +52,7 @@ impl Call {
     }
 
     pub fn run<T>(self, work: impl FnOnce() -> T) -> (T, Events) {
+        COUNT.fetch_add(1, Relaxed);
         let outer = (CURRENT.replace(Some(self)), EVENTS.take());
         let result = work();
         CURRENT.set(outer.0);

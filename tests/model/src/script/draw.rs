@@ -81,11 +81,28 @@ impl Case {
         let open = |domain| Step { thread: 0, operation: Operation::Open { domain, spec: mix.domain(dice) } };
         let mut steps: Vec<_> = (0..mix.domains).map(open).collect();
         let (threads, burst, mut thread) = (dice.pick(&[1, 2, THREADS, THREADS]), (length / 16).clamp(4, 200), 0);
+        let (mut recent, again) = ([None; 4], dice.pick(&[0, 2, 4, 6]));
         while steps.len() < length && !dice.is_spent() {
             if setup.concurrent || dice.one_in(burst) {
                 thread = dice.below(threads.max(1 + usize::from(setup.concurrent)));
             }
-            steps.push(Step { thread, operation: mix.operation(dice) });
+            let operation = mix.operation(dice);
+            steps.push(Step { thread, operation });
+            match operation {
+                Operation::Close { domain, .. } if !dice.one_in(8) => {
+                    steps.push(Step { thread, operation: Operation::Open { domain, spec: mix.domain(dice) } });
+                }
+                Operation::Acquire { domain, ask, .. } => recent[steps.len() % 4] = Some((domain, ask)),
+                _ => {}
+            }
+            // Asking again for what was asked of late makes the hits.
+            while let Some((domain, ask)) = dice.pick(&recent).filter(|_| dice.below(8) >= 8 - again) {
+                thread = if setup.concurrent { dice.below(threads.max(2)) } else { thread };
+                steps.push(Step {
+                    thread,
+                    operation: Operation::Acquire { lease: dice.below(mix.leases), domain, ask },
+                });
+            }
         }
         Self { setup, steps }
     }

@@ -16,7 +16,7 @@ mod threads;
 use crate::oracle::{self, call::Call};
 use crate::outside::faults::{self, Site};
 use crate::outside::{CALLBACKS, Callbacks, system};
-use crate::script::{BLOCKS, Case, DOMAINS, FOREIGN_REGIONS, Faults, LEASES, Operation, POOLS, Setup};
+use crate::script::{BLOCKS, Case, DOMAINS, FOREIGN_REGIONS, Faults, LEASES, Operation, POOLS, Setup, Step};
 use rdmalloc_core::os::{clock, settings};
 use rdmalloc_core::register;
 use std::sync::atomic::AtomicU64;
@@ -26,6 +26,8 @@ use std::sync::atomic::Ordering::Relaxed;
 #[derive(Clone, Copy, Debug)]
 pub struct Outcome {
     pub first_fault: Option<Site>,
+    /// Calls of rdmalloc. A step may make none, or several.
+    pub operations: u64,
     pub counters: register::DomainStats,
     /// Reads through the keys of a real ring.
     pub transfers: u64,
@@ -33,16 +35,22 @@ pub struct Outcome {
 
 /// Runs a case, and panics if a guarantee is broken. It leaves the heap empty.
 pub fn run(case: &Case) -> Outcome {
-    begin(case.setup);
-    faults::follow(case.setup.faults);
-    threads::run(case);
+    run_rounds(case.setup, [case.steps.as_slice()])
+}
+
+/// As [`run`], for steps that come in rounds. Each round has new threads, and what the last one left.
+pub fn run_rounds<'a>(setup: Setup, rounds: impl IntoIterator<Item = &'a [Step]>) -> Outcome {
+    begin(setup);
+    faults::follow(setup.faults);
+    rounds.into_iter().for_each(if setup.concurrent { threads::at_once } else { threads::in_turns });
     let first_fault = faults::follow(Faults::None);
     if first_fault.is_some() {
         audit::next_calls_work();
     }
     clear();
     audit::nothing_is_left();
-    Outcome { first_fault, counters: register::total_stats(), transfers: leases::TRANSFERS.load(Relaxed) }
+    let (operations, transfers) = (oracle::call::COUNT.load(Relaxed), leases::TRANSFERS.load(Relaxed));
+    Outcome { first_fault, operations, counters: register::total_stats(), transfers }
 }
 
 fn begin(setup: Setup) {

@@ -1,19 +1,15 @@
 //! Runs each step on its thread.
 
 use super::{audit, perform};
-use crate::script::{Case, Operation, Step, THREADS};
+use crate::script::{Operation, Step, THREADS};
 use std::sync::mpsc;
 use std::thread::{self, Scope, ScopedJoinHandle};
-
-pub fn run(case: &Case) {
-    if case.setup.concurrent { at_once(&case.steps) } else { in_turns(&case.steps) }
-}
 
 fn ends_thread(step: &Step) -> bool {
     matches!(step.operation, Operation::ExitThread)
 }
 
-fn at_once(steps: &[Step]) {
+pub fn at_once(steps: &[Step]) {
     let run_own = |thread| {
         let own: Vec<_> = steps.iter().filter(|step| step.thread == thread).collect();
         for life in own.split(|step| ends_thread(step)).filter(|life| !life.is_empty()) {
@@ -51,7 +47,7 @@ impl<'scope, 'steps> Worker<'scope, 'steps> {
     }
 }
 
-fn in_turns(steps: &[Step]) {
+pub fn in_turns(steps: &[Step]) {
     thread::scope(|scope| {
         let mut workers = [const { None }; THREADS];
         for burst in steps.chunk_by(|step, next| step.thread == next.thread && !ends_thread(step)) {
@@ -59,7 +55,7 @@ fn in_turns(steps: &[Step]) {
             let worker = place.get_or_insert_with(|| Worker::start(scope));
             worker.work.send(burst).unwrap();
             worker.done.recv().unwrap();
-            place.take_if(|_| burst.last().is_some_and(ends_thread)).map(Worker::exit);
+            place.take_if(|_| burst.last().is_some_and(ends_thread)).into_iter().for_each(Worker::exit);
         }
         workers.into_iter().flatten().for_each(Worker::exit);
     });

@@ -1,0 +1,66 @@
+//! Short programs that between them make every kind of system call and backend call, from every place.
+
+use rdmalloc_core::os::{KIB, MIB};
+use rdmalloc_core::register::{Access, Limits, Mode, Options, PoolOptions, Reuse};
+use rdmalloc_model::script::Operation::{self, *};
+use rdmalloc_model::script::{Ask, Case, DomainSpec, Part, Setup, Step, Target};
+
+fn allocate(block: usize, size: usize) -> Operation {
+    Allocate { block, size, alignment: 16, zeroed: false }
+}
+
+fn free(block: usize) -> Operation {
+    Free { block, sized: false }
+}
+
+fn acquire(lease: usize, target: Target, access: Access) -> Operation {
+    let ask = Ask { target, part: Part(0, 1 << 8), access, mode: Mode::default(), twice: true };
+    Acquire { lease, domain: 0, ask }
+}
+
+/// Each line runs on the other thread than the last.
+fn case(setup: Setup, lines: &[&[Operation]]) -> Case {
+    let on_thread = |(number, line): (usize, &&[Operation])| {
+        line.iter().map(|&operation| Step { thread: number % 2, operation }).collect::<Vec<_>>()
+    };
+    Case { setup, steps: lines.iter().enumerate().flat_map(on_thread).collect() }
+}
+
+fn cache(spec: DomainSpec) -> Case {
+    let (small, large, remote) = (Target::Block(0), Target::Block(1), Access::REMOTE_WRITE);
+    let options = PoolOptions { access: remote, initial_bytes: 64 * KIB, max_bytes: 0 };
+    let in_pool = |block, size| AllocateInPool { pool: 0, block, size, alignment: 64 };
+    let limits = Limits { max_regions: 2, ..Limits::default() };
+    case(
+        Setup { keep_bytes: 0, ..Setup::default() },
+        &[
+            &[Open { domain: 0, spec }, allocate(0, 100), allocate(1, 300 * KIB), allocate(2, 200 * KIB)],
+            &[acquire(0, small, Access::LOCAL_READ), acquire(1, large, remote), acquire(2, large, remote)],
+            &[HoldForeign { region: 0, block: 2, part: Part::WHOLE }, free(2), free(0), free(1), Audit],
+            &[Release { lease: 0 }, Release { lease: 1 }, Revoke { lease: 2 }, DropForeign { region: 0 }, Trim],
+            &[OpenPool { pool: 0, domain: 0, options }, in_pool(3, 100), in_pool(4, 200 * KIB)],
+            &[acquire(0, Target::Block(3), Access::LOCAL_READ), ClosePool { pool: 0, frees_first: true }],
+            &[Release { lease: 0 }, ClosePool { pool: 0, frees_first: true }, SetLimits { domain: 0, limits }],
+            &[acquire(0, Target::Static, remote), acquire(0, Target::Mapping, remote), allocate(1, 200 * KIB)],
+            &[acquire(1, large, Access::LOCAL_READ), acquire(2, Target::Mapping, remote), Release { lease: 1 }],
+            &[Invalidate { target: large, part: Part::WHOLE }, Audit, Close { domain: 0, releases_first: true }],
+        ],
+    )
+}
+
+/// The second huge block is in the way of the first one's growth, so that one moves.
+fn huge_blocks() -> Case {
+    let resize = |size| Reallocate { block: 0, size };
+    case(
+        Setup { keep_bytes: 4 * MIB, huge_pages: true, ..Setup::default() },
+        &[
+            &[allocate(0, 64 * MIB), allocate(1, 64 * MIB), resize(66 * MIB), resize(200 * MIB), resize(100 * MIB)],
+            &[Allocate { block: 2, size: 100, alignment: 4 * MIB, zeroed: true }, free(0), free(1), free(2), Trim],
+        ],
+    )
+}
+
+pub fn cases(io_uring: bool) -> Vec<Case> {
+    let spec = |reuse| DomainSpec { options: Options { reuse: Some(reuse), ..Options::default() }, io_uring, room: 0 };
+    vec![cache(spec(Reuse::Revoke)), cache(spec(Reuse::Keep)), huge_blocks()]
+}

@@ -1,0 +1,13 @@
+//! Long and large runs.
+
+mod flat;
+mod scale;
+
+fn main() {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["flat", seconds, pause] => flat::run(seconds.parse().unwrap(), pause.parse().unwrap()),
+        ["scale"] => scale::run(),
+        _ => panic!("usage: rdmalloc-soak flat SECONDS PAUSE_MILLISECONDS | scale"),
+    }
+}
