@@ -1,10 +1,11 @@
 # shellcheck shell=bash
 # Other people's programs: hpcc, NetPIPE and the OSU benchmarks. Only their checks and counts matter here.
 
-# With the options that turn on a benchmark's validation, where it has any.
-OSU=('latency -c' 'latency_mt -c -t 2:2' 'latency_mp -c' 'multi_lat -c' 'bw -c -W 2' 'bibw -c -W 2' 'mbw_mr -c -W 2'
+# With the options that turn on a benchmark's validation, where it has any. That of latency_mt is right only
+# for one thread a side, and that of fop_latency not with its default, flush.
+OSU=('latency -c' 'latency_mt -c -t 1:1' 'latency_mp -c' 'multi_lat -c' 'bw -c -W 2' 'bibw -c -W 2' 'mbw_mr -c -W 2'
   put_latency get_latency 'put_bw -W 2' 'get_bw -W 2' 'put_bibw -W 2' 'acc_latency -c -T mpi_int' get_acc_latency
-  'fop_latency -c -T mpi_int -i 1 -x 0' 'cas_latency -c -T mpi_int')
+  'fop_latency -c -T mpi_int -s lock' 'cas_latency -c -T mpi_int')
 
 build_benchmarks() {
   local osu=("$MVAPICH"/libexec/osu-micro-benchmarks/mpi/{pt2pt,one-sided}/osu_*)
@@ -53,6 +54,8 @@ netpipe_registers_less() {
 osu() {
   local sizes=(-m 1024:262144:16) payload=262144
   [[ $3 != @(fop|cas)_latency ]] || sizes=() payload=8192
+  # Its sender doubles the size, whatever step its receiver takes.
+  [[ $3 != latency_mt ]] || sizes=(-m 131072:262144)
   benchmark "$1" "$2" "osu_$3" "${sizes[@]}" -i 2 -x 1 "${@:4}"
   expect_on_the_wire $payload
   grep -qE '^[0-9]+ +[0-9.]+' figures || fail "it printed no result"

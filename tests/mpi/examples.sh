@@ -47,6 +47,10 @@ fortran() { gfortran -J"$WORK" "$@" -L"$LIB" -Wl,-rpath,"$LIB" -lrdmalloc; }
 fortran_module_works() {
   fortran -std=f2018 -fcheck=all -o "$WORK/module" "$ROOT/malloc-shim/fortran/rdmalloc.f90" "$HERE/fortran/module.f90"
   "$WORK/module"
+  # shellcheck disable=SC2016 # The backquotes are Markdown's.
+  sed -n '/^```fortran/,/^```$/{/^```/!p}' "$ROOT/docs/fortran.md" >"$WORK/page.f90"
+  grep -q rdmalloc_pool_array "$WORK/page.f90"
+  gfortran -J"$WORK" -std=f2018 -fsyntax-only "$WORK/page.f90"
 }
 
 fortran_module_matches_the_header() {
