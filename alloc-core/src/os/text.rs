@@ -92,21 +92,27 @@ unsafe extern "C" {
     static environ: *const *const c_char;
 }
 
-/// Each variable's name and value; `None` while the loader has not set the environment up.
-pub fn environment() -> Option<impl Iterator<Item = (&'static [u8], &'static CStr)>> {
+/// The name and value of each variable that starts with a letter, in either case. `None` while the loader
+/// has not set the environment up.
+pub fn environment(initial: u8) -> Option<impl Iterator<Item = (&'static [u8], &'static CStr)>> {
     // SAFETY: libc's variable; as with getenv, the program must not change the environment meanwhile.
     let entries = unsafe { environ };
     if entries.is_null() {
         return None;
     }
-    // SAFETY: the array holds C strings up to a null pointer, and libc never frees those.
-    let entry = move |index| unsafe { (*entries.add(index)).as_ref().map(|entry| CStr::from_ptr(entry)) };
-    Some((0..).map_while(entry).filter_map(|entry: &'static CStr| {
+    // SAFETY: the array holds C strings up to a null pointer.
+    let all = (0..).map(move |index| unsafe { *entries.add(index) }).take_while(|entry| !entry.is_null());
+    // Every process pays for this at its start, so the others are not even measured.
+    // SAFETY: as above; and libc never frees those strings.
+    let string = move |entry: *const c_char| unsafe {
+        (*entry.cast::<u8>()).eq_ignore_ascii_case(&initial).then(|| CStr::from_ptr(entry))
+    };
+    Some(all.filter_map(string).filter_map(|entry: &'static CStr| {
         let equals = entry.to_bytes().iter().position(|&byte| byte == b'=')?;
         Some((&entry.to_bytes()[..equals], &entry[equals + 1..]))
     }))
 }
 
 pub fn variable(name: &str) -> Option<&'static str> {
-    environment()?.find(|(found, _)| *found == name.as_bytes())?.1.to_str().ok()
+    environment(name.bytes().next()?)?.find(|(found, _)| *found == name.as_bytes())?.1.to_str().ok()
 }

@@ -1,7 +1,7 @@
 //! Decides which new memory asks for transparent huge pages.
 //!
 //! They save most page faults and TLB misses, and turn one touched byte into 2 MiB. So the heap asks
-//! while the program has touched most of the memory that it got last, and for a huge block only if
+//! while the program has touched a good part of the memory that it got last, and for a huge block only if
 //! the program has already filled a good part of that much. Advice faults nothing in, so the first
 //! touch still chooses the NUMA node.
 
@@ -10,19 +10,21 @@ use crate::os::pages::{self, HUGE_PAGE};
 use crate::os::settings::HUGE_PAGES;
 use crate::os::{Extent, Isolated, MIB, SpinLock, fork};
 
-#[derive(Clone, Copy)]
+/// Below this much resident memory a process is small, and one huge page would show.
+const SMALL_PROCESS: usize = 3 * MIB / 4;
+
 struct History {
     last_mapping: Extent,
-    /// Whether the last memory that could be judged was mostly touched.
-    dense: Option<bool>,
-    /// The most memory that was in use at a time when it was.
+    /// Whether the last memory that could be judged was mostly untouched.
+    is_sparse: bool,
+    /// How much the program is known to have filled at one time.
     proven_bytes: usize,
     discouraged: bool,
 }
 
 static HISTORY: Isolated<SpinLock<History>> = Isolated(SpinLock::new(History {
     last_mapping: Extent::at(0, 0),
-    dense: None,
+    is_sparse: false,
     proven_bytes: 0,
     discouraged: false,
 }));
@@ -36,8 +38,9 @@ pub fn discourage() {
     HISTORY.lock().discouraged = true;
 }
 
-/// Samples the part of a range that has been handed out. `None` if there is too little to tell.
-fn is_dense(range: Extent) -> Option<bool> {
+/// The bytes of a range that have been handed out, and an estimate of how many of those are resident.
+/// `None` if there is too little to tell.
+fn sample(range: Extent) -> Option<(usize, usize)> {
     const SAMPLES: usize = 8;
     let unused = map::span_at(range.end.wrapping_sub(1)).filter(|last| last.state() == State::Clean);
     let used = range.clip(Extent { start: 0, end: unused.map_or(range.end, |last| last.start()) });
@@ -48,17 +51,17 @@ fn is_dense(range: Extent) -> Option<bool> {
     let stride = ((used.len() / SAMPLES / HUGE_PAGE) | 1) * HUGE_PAGE;
     let samples = (used.start..used.end).step_by(stride).map(|start| pages::sample_residency(Extent { start, ..used }));
     let (resident, seen) = samples.fold((0, 0), |sum, sample| (sum.0 + sample.0, sum.1 + sample.1));
-    (seen > 0).then_some(2 * resident >= seen)
+    Some((used.len(), (used.len() * resident).checked_div(seen)?))
 }
 
 /// Judges the last mapping. `fresh` bytes of the heap are too new to count as filled.
 fn learn(fresh: usize) {
     let last_mapping = core::mem::take(&mut HISTORY.lock().last_mapping);
-    let Some(dense) = is_dense(last_mapping) else { return };
+    let Some((used, resident)) = sample(last_mapping) else { return };
     let in_use = store::lock().mapped_bytes.saturating_sub(fresh);
     let mut history = HISTORY.lock();
-    history.dense = Some(dense);
-    history.proven_bytes = if dense { history.proven_bytes.max(in_use) } else { 0 };
+    history.is_sparse = resident < used / 3;
+    history.proven_bytes = history.proven_bytes.max(in_use.min(history.proven_bytes + resident));
 }
 
 /// Looks at a range for the last time, before its pages go.
@@ -90,8 +93,8 @@ fn would_pay(mapping: Extent, is_growth: bool) -> bool {
     history.last_mapping = mapping;
     let is_credible = match mapping.len() {
         // Small blocks come here, of which a small process has one or two on each span.
-        ..=HUGE_PAGE => history.proven_bytes > HUGE_PAGE,
+        ..=HUGE_PAGE => history.proven_bytes >= SMALL_PROCESS,
         length => length < HUGE.max(4 * history.proven_bytes),
     };
-    history.dense != Some(false) && (is_growth || is_credible) && !history.discouraged
+    !history.is_sparse && (is_growth || is_credible) && !history.discouraged
 }

@@ -43,7 +43,7 @@ pub fn load_at_last() {
 
 #[cold]
 fn load_now(even_without_environment: bool) -> bool {
-    if text::environment().is_none() && !even_without_environment {
+    if text::environment(b'R').is_none() && !even_without_environment {
         return false;
     }
     if STATE.loading.swap(true, Relaxed) {
@@ -57,7 +57,7 @@ fn load_now(even_without_environment: bool) -> bool {
     let trusted = unsafe { libc::getauxval(libc::AT_SECURE) } == 0;
     let ours = || {
         let has_prefix = |name: &[u8]| name.get(..9).is_some_and(|prefix| prefix.eq_ignore_ascii_case(b"RDMALLOC_"));
-        text::environment().into_iter().flatten().filter(move |(name, _)| trusted && has_prefix(name))
+        text::environment(b'R').into_iter().flatten().filter(move |(name, _)| trusted && has_prefix(name))
     };
     let mistakes = ours().filter(|&(name, value)| !adopt(name, value)).count();
     STATE.pages_must_stay.store(trusted && glibc::pages_must_stay(), Relaxed);

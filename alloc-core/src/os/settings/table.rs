@@ -58,7 +58,7 @@ settings! {
     BACKGROUND: AUTO_SWITCH, 0, changeable: true,
         "Whether a thread gives memory back while the program is idle; auto starts it once the process registers memory.";
     HUGE_PAGES: AUTO_SWITCH, 0, changeable: true,
-        "Whether new memory asks for transparent huge pages; auto asks while the program touches most of what it allocates.";
+        "Whether new memory asks for transparent huge pages; auto asks while the program touches a good part of what it allocates.";
     CHECK: SWITCH, 0, changeable: false,
         "The checked mode: slow, and stops the program at heap misuse.";
     FOREIGN_FREE: Kind::Choice(&["abort", "count"]), 0, changeable: true,
