@@ -121,7 +121,9 @@ unsafe fn free_small(span: &'static Span, address: usize, tag: Tag) {
     }
     if is_held(span, address) {
         roster::count_freed_elsewhere(span.block_size());
-        return pass_to_holder(span, span.block(span.block_index(address)));
+        pass_to_holder(span, span.block(span.block_index(address)));
+        // The holder lets blocks go through the inbox, where they would lie until this thread next allocates.
+        return heap.into_iter().for_each(|heap| heap.free_inbox(tag.class()));
     }
     // SAFETY: the caller gave the block up, and nothing holds it.
     let block = unsafe { Block::at(address) };

@@ -260,6 +260,19 @@ impl ThreadHeap {
         }
     }
 
+    /// Treats the blocks in a class's inbox as if this thread had just freed them.
+    pub fn free_inbox(&self, class: usize) {
+        let (bin, mut chain) = (&self.bins.0[class], self.inboxes.0[class].take());
+        while let Some(block) = chain {
+            chain = block.next();
+            // They were counted as freed when they were sent.
+            self.add_to_balance(class, 1);
+            if !bin.push(block) {
+                self.overflow(block, class);
+            }
+        }
+    }
+
     /// Returns each block of a chain to its span, or to the heap that has taken that span over.
     #[inline]
     fn send_home(&self, class: usize, mut chain: Option<Block>) {

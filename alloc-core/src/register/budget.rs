@@ -4,12 +4,14 @@
 //! are kept afterwards, by evicting what is not leased, and never fail anything.
 
 use super::domain::{AT_RELEASE, UNTIL_EVICTED};
+use super::lifecycle::DEMOTED;
 use super::region::{Kind, Region, Stage};
 use super::registry::{self, Registry};
 use super::{Device, Domain, Pinning};
 use crate::os::pages::HUGE_PAGE;
 use crate::os::settings::TOTAL_BYTES;
 use crate::os::{Error, Extent, Limit, MIB, clock, launcher, limits};
+use crate::span::release::Policy;
 use crate::span::{huge_pages, map};
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -202,6 +204,28 @@ impl Registry {
         was_over
     }
 
+    /// Retires the regions that have covered only freed memory for the decay time. Free spans take theirs
+    /// along when they go, but a few small blocks in a thread's bin keep their spans from being free.
+    pub(super) fn decay(&mut self, domain: &Domain) {
+        let policy = Policy::current();
+        let mut cursor = domain.book.as_mut(self).evictable.front().clone_pointer();
+        while let Some(region) = cursor.filter(|region| region.stamp.get(self) == DEMOTED) {
+            cursor = self.next_evictable(domain, region);
+            if region.gate.take_recent() {
+                self.move_to(region, Stage::Active);
+            } else if policy.is_old(region.last_used.load(Relaxed)) {
+                self.retire(region);
+            }
+        }
+    }
+
+    /// The region after one that is in the domain's eviction queue.
+    fn next_evictable(&mut self, domain: &Domain, region: &'static Region) -> Option<&'static Region> {
+        debug_assert!(region.stage.get(self) == Stage::Active && region.counted_leases.get(self) == 0);
+        // SAFETY: such a region is in this queue.
+        unsafe { domain.book.as_mut(self).evictable.cursor_from_ptr(region) }.peek_next().clone_pointer()
+    }
+
     /// Retires the regions that have been unused for the domain's idle time, or whose mappings have changed.
     pub(super) fn expire(&mut self, domain: &Domain) {
         self.hear_news();
@@ -214,8 +238,7 @@ impl Registry {
         let mut next = u64::MAX;
         let mut cursor = domain.book.as_mut(self).evictable.front().clone_pointer();
         while let Some(region) = cursor {
-            // SAFETY: the region is in this queue.
-            cursor = unsafe { domain.book.as_mut(self).evictable.cursor_from_ptr(region) }.peek_next().clone_pointer();
+            cursor = self.next_evictable(domain, region);
             let due = region.last_used.load(Relaxed).saturating_add(idle);
             if idle == AT_RELEASE || (due <= now && self.slot_leases(region) == 0) {
                 self.retire(region);

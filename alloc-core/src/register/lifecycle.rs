@@ -9,6 +9,9 @@ use crate::os::clock;
 use crate::span::store;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+/// The stamp of an active region that covers only freed memory. Such regions lead their queue.
+pub(super) const DEMOTED: u64 = 0;
+
 impl Region {
     fn own_domain(&self) -> &'static Domain {
         self.domain().expect("only a foreign region has no domain")
@@ -68,7 +71,8 @@ impl Registry {
         if region.stage.get(self) == Stage::Active && region.counted_leases.get(self) == 0 {
             self.dequeue(region);
             self.book(region).evictable.push_front(region);
-            region.stamp.set(self, 0);
+            region.stamp.set(self, DEMOTED);
+            region.last_used.store(clock::coarse(), Relaxed);
             region.gate.take_recent();
         }
     }

@@ -45,6 +45,7 @@ impl Domain {
     /// Deregisters only what is freed or expired.
     pub fn progress(&'static self) -> Result<(), Error> {
         self.in_turn(|turn| {
+            registry::lock().decay(self);
             registry::lock().expire(self);
             drain::drain(self, turn)
         })
@@ -214,6 +215,7 @@ pub(super) fn tick() -> u64 {
     let mut pause = u64::MAX;
     registry::lock().hear_news();
     registry::lock().each_domain(|registry, domain| {
+        registry.decay(domain);
         if Permit::Background.covers(registry, domain) {
             registry.expire(domain);
             match domain.limits.get(registry).idle() {

@@ -71,8 +71,8 @@ impl Policy {
         Self { now: clock::coarse(), keep, max_age }
     }
 
-    fn is_old(&self, span: &Span) -> bool {
-        self.now.saturating_sub(span.freed_at.get()) >= self.max_age
+    pub fn is_old(&self, freed_at: u64) -> bool {
+        self.now.saturating_sub(freed_at) >= self.max_age
     }
 }
 
@@ -88,12 +88,12 @@ impl Store {
     pub fn has_surplus(&self, policy: &Policy) -> bool {
         self.free.bytes(Fate::Due) > 0
             || self.free.bytes(Fate::Kept) > policy.keep
-            || self.free.oldest(Fate::Kept).is_some_and(|span| policy.is_old(span))
+            || self.free.oldest(Fate::Kept).is_some_and(|span| policy.is_old(span.freed_at.get()))
     }
 
     /// The next range to release, which lies in one free span.
     fn surplus(&self, policy: &Policy) -> Option<(&'static Span, Extent)> {
-        let old = || self.free.oldest(Fate::Kept).filter(|span| policy.is_old(span));
+        let old = || self.free.oldest(Fate::Kept).filter(|span| policy.is_old(span.freed_at.get()));
         if let Some(span) = self.free.oldest(Fate::Due).or_else(old) {
             return Some((span, span.extent()));
         }

@@ -50,6 +50,16 @@ POLICY_CASE(an_idle_process_gives_freed_memory_back) {
     EXPECT_SOON(rig.device->regions == 0 && status_bytes("RssAnon") < before + 8 * MIB);
 }
 
+CASE(an_idle_process_gives_freed_small_blocks_back) {
+    static char *blocks[10000];
+    struct rig rig = OPEN_RIG(.reuse = KEEP, .flags = RDMALLOC_BACKGROUND);
+    size_t before = status_bytes("RssAnon");
+    for (size_t i = 0; i < COUNT(blocks); i++) keys_of(rig, blocks[i] = marked_block(4 * KIB, 1), 4 * KIB, LOCAL);
+    EXPECT_OK(rdmalloc_set("RDMALLOC_DECAY", "30ms"));
+    for (size_t i = 0; i < COUNT(blocks); i++) free(blocks[i]);
+    EXPECT_SOON(rig.device->regions == 0 && status_bytes("RssAnon") < before + 8 * MIB);
+}
+
 CASE(the_background_thread_leaves_other_backends_to_their_owners) {
     struct rig safe = OPEN_RIG(.reuse = KEEP, .flags = RDMALLOC_BACKGROUND), rig = OPEN_RIG(.reuse = KEEP);
     free_registered_memory(safe);
