@@ -12,6 +12,7 @@ use crate::os::{KIB, barrier, clock, meta};
 use crate::register::slot_table::{self, Seat};
 use core::cell::Cell;
 use core::mem::MaybeUninit;
+use core::ops::Deref;
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
@@ -81,6 +82,25 @@ impl Stacks<'_> {
     }
 }
 
+/// The owner is busy in its cache until this is dropped, and takes no lock meanwhile.
+pub struct Visit(Stacks<'static>);
+
+impl Deref for Visit {
+    type Target = Stacks<'static>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl Drop for Visit {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.0.is_busy.store(false, Release);
+    }
+}
+
 /// The calling thread's cache. Its methods show the pool's lock, which keeps a recall out.
 #[derive(Clone, Copy)]
 pub struct OwnCache(&'static Cache, core::marker::PhantomData<*const ()>);
@@ -124,15 +144,13 @@ impl Caches {
         (0..THREADS).filter_map(|index| self.get(index))
     }
 
-    /// Works on this thread's stacks with no lock; `None` if it has none, or they are being recalled.
+    /// This thread's stacks, with no lock; `None` if it has none, or they are being recalled.
     #[inline(always)]
-    pub fn visit_own<T>(&self, work: impl FnOnce(Stacks<'_>) -> T) -> Option<T> {
-        let cache = self.get(Seat::current()?.thread_index())?;
-        cache.is_busy.store(true, Relaxed);
+    pub fn enter_own(&self) -> Option<Visit> {
+        let visit = Visit(Stacks(self.get(Seat::current()?.thread_index())?));
+        visit.0.0.is_busy.store(true, Relaxed);
         barrier::light();
-        let result = (self.recalls.load(Acquire) == 0).then(|| work(Stacks(cache)));
-        cache.is_busy.store(false, Release);
-        result
+        (self.recalls.load(Acquire) == 0).then_some(visit)
     }
 
     /// It may allocate, so no lock may be held.

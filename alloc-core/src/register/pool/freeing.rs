@@ -18,7 +18,7 @@ pub fn free(span: &'static Span, address: usize) {
     let mark = block.mark();
     if let Some(class) = mark.unheld_class() {
         block.set_mark(Mark::NONE);
-        if block.chunk.pool().caches.visit_own(|stacks| stacks.push(class, block)) == Some(true) {
+        if block.chunk.pool().caches.enter_own().is_some_and(|visit| visit.push(class, block)) {
             return;
         }
     }

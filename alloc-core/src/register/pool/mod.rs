@@ -88,7 +88,7 @@ impl Pool {
     #[inline(always)]
     pub fn try_allocate(&self, length: usize, alignment: usize) -> Option<(NonNull<u8>, Keys)> {
         let class = shape::class_for(length, alignment)?;
-        Some(self.caches.visit_own(|stacks| stacks.pop(class))??.hand_out(Some(class)))
+        Some(self.caches.enter_own()?.pop(class)?.hand_out(Some(class)))
     }
 
     #[inline(never)]
