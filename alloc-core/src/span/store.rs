@@ -1,7 +1,7 @@
 //! The one owner of all spans: splits them, hands them out, takes them back and merges them.
 //!
 //! Invariants, under the lock: spans do not overlap; each slice's map entry names its span; a free
-//! span is in [`FreeSpans`]; and no two adjacent free spans have the same state.
+//! span is in `FreeSpans`; and no two adjacent free spans have the same state.
 
 use super::descriptor::Fate;
 use super::free_spans::FreeSpans;
