@@ -90,23 +90,25 @@ unsafe extern "C" fn free_slowly(address: usize, raw_tag: usize) {
     match (Tag::unwatched(raw_tag), ThreadHeap::current()) {
         // SAFETY: the tag says that it is a small block that nothing holds.
         (Some(tag), Some(heap)) => heap.free(unsafe { Block::at(address) }, tag),
-        _ if address == 0 => {}
-        // SAFETY: the caller's promise.
-        _ => unsafe { free_rarely(address) },
+        _ => match (map::span_at(address), holder::get()) {
+            (Some(span), Some(holder)) if span.state() == State::Pool => (holder.pool_freed)(span, address),
+            // SAFETY: the caller's promise.
+            (Some(span), _) => unsafe { free_rarely(span, address) },
+            (None, _) if address == 0 => {}
+            (None, _) => free_foreign(address),
+        },
     }
 }
 
 #[cold]
 #[inline(never)]
-unsafe extern "C" fn free_rarely(address: usize) {
-    let Some(span) = map::span_at(address) else { return free_foreign(address) };
+unsafe extern "C" fn free_rarely(span: &'static Span, address: usize) {
     match (span.state(), Tag::at(address)) {
         // SAFETY: the caller's promise.
         (State::Small, Some(tag)) => unsafe { free_small(span, address, tag) },
         (State::Large, _) if address == span.start() && checked::is_on() => checked::free_large(span),
         (State::Large, _) if address == span.start() => large::free(span),
         (State::Large, _) => text::misuse(address, "free of a pointer into the middle of a block"),
-        (State::Pool, _) => (holder::get().expect("only a holder has pools").pool_freed)(span, address),
         (State::Lost, _) => {}
         _ => text::misuse(address, "double free"),
     }
@@ -150,7 +152,9 @@ pub(super) fn pass_to_holder(span: &'static Span, block: Extent) {
     errno::preserved(|| (holder.freed)(span, block));
 }
 
-fn free_foreign(address: usize) {
+#[cold]
+#[inline(never)]
+extern "C" fn free_foreign(address: usize) {
     if FOREIGN_FREE.is("abort") {
         text::misuse(
             address,

@@ -11,7 +11,7 @@ pub struct Holder {
     /// A held block was freed. The holder has it now, and gives it back when it may be reused.
     pub freed: fn(&'static Span, Extent),
     /// An address in a pool span was freed. It leaves `errno` as it was.
-    pub pool_freed: fn(&'static Span, usize),
+    pub pool_freed: extern "C" fn(&'static Span, usize),
     /// The block in use at an address in a pool span.
     pub pool_block: fn(&'static Span, usize) -> Option<Extent>,
     /// Whether these pages may leave. After a no, the holder calls [`Store::unblock`] in time.

@@ -12,8 +12,8 @@ use crate::register::registry::{self, Registry};
 use crate::span::Span;
 use core::sync::atomic::Ordering::Relaxed;
 
-/// Leaves `errno` as it was.
-pub fn free(span: &'static Span, address: usize) {
+/// Leaves `errno` as it was. The C ABI, which cannot unwind, lets `free` jump here.
+pub extern "C" fn free(span: &'static Span, address: usize) {
     let Some(block) = Chunk::of(span).and_then(|chunk| chunk.block_starting_at(address)) else { misuse(address) };
     let mark = block.mark();
     if let Some(class) = mark.unheld_class() {
