@@ -4,6 +4,9 @@
 #[macro_export]
 macro_rules! c_library {
     () => {
+        // Before glibc 2.34, the first two are libraries apart.
+        #[link(name = "dl")]
+        #[link(name = "pthread")]
         #[link(name = "c")]
         unsafe extern "C" {}
 
