@@ -75,7 +75,7 @@ impl Domain {
     ///
     /// # Errors
     /// The backend refuses the memory, or a limit is met that no eviction cures; see [`Error::limit`].
-    #[inline]
+    #[inline(always)]
     pub fn acquire<'memory, T>(&self, memory: &'memory [T]) -> Result<Lease<'memory>> {
         self.lease(memory.as_ptr().cast(), size_of_val(memory), Access::LOCAL_READ, Mode::empty())
     }
@@ -84,7 +84,7 @@ impl Domain {
     ///
     /// # Errors
     /// As for [`acquire`](Self::acquire).
-    #[inline]
+    #[inline(always)]
     pub fn acquire_mut<'memory, T>(&self, memory: &'memory mut [T]) -> Result<Lease<'memory>> {
         self.lease(memory.as_mut_ptr().cast(), size_of_val(memory), Access::LOCAL_WRITE, Mode::empty())
     }
@@ -144,18 +144,18 @@ impl Domain {
                 Glance::Miss => {}
             }
         }
-        self.lease_slowly(address, length, access, mode)
+        self.lease_slowly(address, length, access, mode).map(Lease::new)
     }
 
+    /// Its type is not the caller's, so its result has a place of its own, and a hit's stays in registers.
     #[inline(never)]
-    fn lease_slowly(&self, address: *const u8, length: usize, access: Access, mode: Mode) -> Result<Lease<'static>> {
+    fn lease_slowly(&self, address: *const u8, length: usize, access: Access, mode: Mode) -> Result<register::Lease> {
         if mode.difference(Mode::TRY).is_empty()
             && let Some(held) = self.core().glance_at_small(address.addr(), length, access.bits())
         {
-            return Ok(Lease::new(held));
+            return Ok(held);
         }
-        let held = self.core().acquire_with(address, length, access.to_core()?, mode.to_core()?);
-        held.map(Lease::new).map_err(Error::from_core)
+        self.core().acquire_with(address, length, access.to_core()?, mode.to_core()?).map_err(Error::from_core)
     }
 }
 

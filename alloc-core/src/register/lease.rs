@@ -11,6 +11,7 @@ use super::registry::{self, Locked, Registry, SHARED};
 use super::slot::{Claim, Slot};
 use super::{Domain, Keys};
 use crate::os::{Error, Extent, barrier, clock, errno, text};
+use core::ffi::c_void;
 use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -79,14 +80,14 @@ impl Lease {
     #[inline(always)]
     pub unsafe fn release_in_place(&self) {
         if self.region == 0 {
-            return release_counted(self);
+            return release_counted(self.slot, self.ticket, self.keys.addr);
         }
         // SAFETY: a lease that has a region has a slot, and both live for good.
         let (slot, region) = unsafe { (&*ptr::with_exposed_provenance::<Slot>(self.slot), Region::at(self.region)) };
         let ticket = self.ticket;
         if slot.ticket() != ticket {
             // It reports the second release.
-            return release_counted(self);
+            return release_counted(self.slot, self.ticket, self.keys.addr);
         }
         let range = slot.own_range();
         slot.vacate(ticket);
@@ -243,9 +244,11 @@ extern "C" fn after_release(region: &'static Region, start: usize, end: usize) {
     }
 }
 
+/// It takes the lease's words, not its address, so that an inlined caller can keep a lease in registers.
 #[cold]
 #[inline(never)]
-extern "C" fn release_counted(lease: &Lease) {
+extern "C" fn release_counted(slot: usize, ticket: u64, addr: *mut c_void) {
+    let lease = Lease { keys: Keys { addr, ..Keys::ZERO }, slot, ticket, region: 0 };
     let Some(slot) = lease.held_slot() else { return };
     let mut registry = registry::lock();
     let is_loose = Record::around(slot).is_loose.get(&registry);
