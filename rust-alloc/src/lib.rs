@@ -82,3 +82,8 @@ pub use {allocator_api2, bytemuck};
 
 /// The release that this is.
 pub const VERSION: &str = rdmalloc_core::VERSION;
+
+// `cargo package` moves the README into the crate, and changes the variable to match.
+#[cfg(doctest)]
+#[doc = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/", env!("CARGO_PKG_README")))]
+mod readme {}
