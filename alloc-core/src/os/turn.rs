@@ -1,8 +1,9 @@
 //! The lock for long waits: whose turn it is to call a backend. Waiters sleep.
 
+use super::sync::AtomicU32;
 use super::thread;
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 const FREE: u32 = 0;
 const TAKEN: u32 = 1;

@@ -6,11 +6,12 @@ use super::region::{QueueAdapter, RegionQueue};
 use super::registry::{self, Locked, Registry, SHARED};
 use super::{Device, DomainStats, Estate, Pinning, budget, fork, notifier};
 use crate::os::settings::{IDLE, MAX_BYTES, MAX_REGIONS, REUSE, Setting};
+use crate::os::sync::{AtomicBool, AtomicU32};
 use crate::os::{Error, Turn, TurnGuard, barrier, image, meta};
 use crate::span::background;
 use core::alloc::Layout;
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 /// An idle time that has regions deregistered as soon as they are released.
 pub const AT_RELEASE: u64 = 1;

@@ -1,0 +1,31 @@
+//! Thread-local words, for loom's threads.
+
+use core::cell::Cell;
+
+#[derive(Clone, Copy)]
+pub enum Word {
+    Heap,
+    Heapless,
+    LeaseSlot,
+    InHook,
+    BackendDepth,
+}
+
+#[repr(C, align(1024))]
+pub struct NoHeap([u8; 1024]);
+
+pub static NO_HEAP: NoHeap = NoHeap([0; _]);
+
+loom::thread_local! {
+    static WORDS: [Cell<usize>; 5] = [core::ptr::from_ref(&NO_HEAP).expose_provenance(), 0, 0, 0, 0].map(Cell::new);
+}
+
+impl Word {
+    pub fn get(self) -> usize {
+        WORDS.with(|words| words[self as usize].get())
+    }
+
+    pub fn set(self, value: usize) {
+        WORDS.with(|words| words[self as usize].set(value));
+    }
+}
