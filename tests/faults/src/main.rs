@@ -18,7 +18,9 @@ fn main() {
         exit(2);
     };
     let random = |steps, io_uring_odds| {
-        (0..count).map(move |seed| Case::draw(&mut Dice::Seeded(seed), Profile { steps, io_uring_odds, forks: false }))
+        (0..count).map(move |seed| {
+            Case::draw(&mut Dice::Seeded(seed), Profile { steps, io_uring_odds, forks: false, is_lean: false })
+        })
     };
     match name.map_or("", String::as_str) {
         "stand-in" => fail_each_call(tour::cases(false).into_iter().chain(random(60, 0))),

@@ -8,13 +8,14 @@ use std::process::exit;
 use std::time::Instant;
 
 /// Each argument, and its default.
-const ARGUMENTS: [(&str, u64); 6] = [
+const ARGUMENTS: [(&str, u64); 7] = [
     ("seed", 1),
     ("cases", u64::MAX),
     ("operations", u64::MAX),
     ("seconds", u64::MAX),
     ("steps", 20_000),
     ("io_uring_odds", 8),
+    ("lean", 0),
 ];
 
 fn arguments() -> HashMap<&'static str, u64> {
@@ -33,8 +34,12 @@ fn arguments() -> HashMap<&'static str, u64> {
 
 fn main() {
     let (given, began) = (arguments(), Instant::now());
-    let profile =
-        Profile { steps: given["steps"] as usize, io_uring_odds: given["io_uring_odds"] as usize, forks: true };
+    let profile = Profile {
+        steps: given["steps"] as usize,
+        io_uring_odds: given["io_uring_odds"] as usize,
+        forks: true,
+        is_lean: given["lean"] != 0,
+    };
     if profile.io_uring_odds != 0 && !device::has_io_uring() {
         eprintln!("io_uring is absent or forbidden here; io_uring_odds=0 runs without it");
         exit(77);
@@ -43,8 +48,8 @@ fn main() {
     while cases < given["cases"] && operations < given["operations"] && began.elapsed().as_secs() < given["seconds"] {
         let seed = given["seed"] + cases;
         let case = Case::draw(&mut Dice::Seeded(seed), profile);
-        let again = format!("seed={seed} cases=1 steps={} io_uring_odds={}", profile.steps, profile.io_uring_odds);
-        let outcome = sandbox::run_or_exit(&case, &again);
+        let again = ["steps", "io_uring_odds", "lean"].map(|name| format!("{name}={}", given[name])).join(" ");
+        let outcome = sandbox::run_or_exit(&case, &format!("seed={seed} cases=1 {again}"));
         cases += 1;
         operations += outcome.operations;
         concurrent += if case.setup.concurrent { outcome.operations } else { 0 };

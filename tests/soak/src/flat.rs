@@ -25,11 +25,16 @@ fn sample() -> [usize; FIGURES.len()] {
 
 pub fn run(seconds: u64, pause_milliseconds: u64) {
     assert!(device::has_io_uring(), "io_uring is absent or forbidden here");
-    let profile = Profile { steps: 4000, io_uring_odds: 2, forks: false };
+    let profile = Profile { steps: 4000, io_uring_odds: 0, forks: false, is_lean: false };
     let cases = (0..).map(|seed| Case::draw(&mut Dice::Seeded(seed), profile));
     let mut cases: Vec<_> = cases.filter(|case| case.setup.concurrent && case.steps.len() >= 500).take(12).collect();
     // A trim would hide growth.
     cases.iter_mut().for_each(|case| case.steps.retain(|step| !matches!(step.operation, Operation::Trim)));
+    for step in cases.iter_mut().flat_map(|case| &mut case.steps) {
+        if let Operation::Open { domain, spec } = &mut step.operation {
+            spec.io_uring = *domain != 1;
+        }
+    }
     let (began, mut samples) = (Instant::now(), Vec::new());
     let rounds = cases.iter().cycle().take_while(|_| began.elapsed().as_secs() < seconds).map(|case| {
         samples.push(sample());
@@ -40,6 +45,7 @@ pub fn run(seconds: u64, pause_milliseconds: u64) {
     println!("{} operations in {} rounds; means of each fifth of the run:", outcome.operations, samples.len());
     let fifth = samples.len() / 5 / cases.len() * cases.len();
     assert!(fifth > 0, "the run was too short");
+    assert!(samples.iter().any(|sample| sample[1] > 0), "nothing was pinned");
     let is_flat = |(index, (name, slack)): (usize, &(&str, usize))| {
         let mean = |part: &[[usize; FIGURES.len()]]| part.iter().map(|sample| sample[index]).sum::<usize>() / fifth;
         let means: Vec<_> = samples.chunks_exact(fifth).take(5).map(mean).collect();

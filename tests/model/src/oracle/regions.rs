@@ -77,7 +77,8 @@ impl Oracle {
         assert!(!mode.exact || region.extent == lease.range, "{region:x?} is not exact for {lease:x?}");
         // Among threads, the news of a `realloc` may come after its memory has a new owner and region.
         assert!(!region.is_spent || self.setup.concurrent, "the spent {region:x?} serves {lease:x?}");
-        region.is_spent |= !is_stable;
+        // A kept region may serve a range across the blocks that it covers.
+        region.is_spent |= !is_stable && region.reusable == Reusable::Never;
         if let Some(granted) = region.access {
             let is_right = granted == access || granted == access | Access::LOCAL_WRITE;
             assert!(is_right, "guarantee 4: {access:?} was asked, and {granted:?} given");

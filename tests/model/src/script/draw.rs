@@ -51,6 +51,8 @@ pub struct Profile {
     /// One case in this many runs on io_uring; zero for none.
     pub io_uring_odds: usize,
     pub forks: bool,
+    /// Few long blocks, trims, forks and thread switches, whose time goes to the kernel.
+    pub is_lean: bool,
 }
 
 /// How often each kind of operation comes, in the order of [`Mix::operation`].
@@ -59,6 +61,8 @@ const WEIGHTS: [usize; 24] = [
 ];
 const OPEN_POOL: usize = 20;
 const FORK: usize = 19;
+/// Resizing, closing, trims, waits that let memory decay, audits, forks and thread exits.
+const SLOW: [usize; 8] = [2, 12, 16, 17, 18, FORK, 22, 23];
 
 struct Mix {
     weights: [usize; WEIGHTS.len()],
@@ -67,6 +71,7 @@ struct Mix {
     domains: usize,
     largest: usize,
     large_odds: usize,
+    zeroed_odds: usize,
     accesses: [Access; 4],
     io_uring: bool,
     concurrent: bool,
@@ -74,13 +79,17 @@ struct Mix {
 
 impl Case {
     pub fn draw(dice: &mut Dice<'_>, profile: Profile) -> Self {
-        let setup = Setup::draw(dice);
+        let mut setup = Setup::draw(dice);
+        if profile.is_lean {
+            (setup.keep_bytes, setup.huge_pages) = (128 * MIB, false);
+        }
         let mix = Mix::draw(dice, profile, &setup);
         let cost = (mix.largest / (2 * MIB)).max(1) * if mix.io_uring || setup.huge_pages { 8 } else { 1 };
         let length = (profile.steps / cost).max(profile.steps.min(200));
         let open = |domain| Step { thread: 0, operation: Operation::Open { domain, spec: mix.domain(dice) } };
         let mut steps: Vec<_> = (0..mix.domains).map(open).collect();
-        let (threads, burst, mut thread) = (dice.pick(&[1, 2, THREADS, THREADS]), (length / 16).clamp(4, 200), 0);
+        let (threads, burst, mut thread) =
+            (dice.pick(&[1, 2, THREADS, THREADS]), (length / 16).clamp(4, if profile.is_lean { 5000 } else { 200 }), 0);
         let (mut recent, again) = ([None; 4], dice.pick(&[0, 2, 4, 6]));
         while steps.len() < length && !dice.is_spent() {
             if setup.concurrent || dice.one_in(burst) {
@@ -132,6 +141,9 @@ impl Mix {
     fn draw(dice: &mut Dice<'_>, profile: Profile, setup: &Setup) -> Self {
         let mut weights = WEIGHTS.map(|weight| (weight * dice.pick(&[4, 4, 4, 4, 4, 16, 1, 0])).div_ceil(4));
         weights[0] += 1000;
+        if profile.is_lean {
+            SLOW.into_iter().for_each(|kind| weights[kind] /= 16);
+        }
         weights[FORK] *= usize::from(profile.forks);
         weights[OPEN_POOL] *= usize::from(dice.one_in(2));
         let rights = [Access::LOCAL_WRITE, Access::REMOTE_WRITE, Access::REMOTE_READ, Access::REMOTE_ATOMIC];
@@ -147,11 +159,13 @@ impl Mix {
             leases: dice.pick(&[1, 2, 4, 4, 12, 32, LEASES]),
             domains: 1 + dice.below(DOMAINS),
             largest: match dice.below(32) {
+                _ if profile.is_lean => 300 * KIB,
                 31 => 160 * MIB,
                 25.. => 12 * MIB,
                 _ => 400 * KIB,
             },
             large_odds: dice.pick(&[2, 4, 8, 8, 40]),
+            zeroed_odds: if profile.is_lean { 256 } else { 16 },
             io_uring: profile.io_uring_odds != 0 && dice.one_in(profile.io_uring_odds),
             concurrent: setup.concurrent,
         }
@@ -222,7 +236,7 @@ impl Mix {
                 block,
                 size: self.size(dice),
                 alignment: alignment(dice),
-                zeroed: dice.one_in(16),
+                zeroed: dice.one_in(self.zeroed_odds),
             },
             1 => Operation::Free { block, sized: dice.one_in(2) },
             2 => Operation::Reallocate { block, size: self.size(dice).max(1) },

@@ -64,6 +64,9 @@ fn in_child(oracle: &Oracle, absent: &[Extent]) {
     }
     leases::SLOTS.iter().filter_map(|slot| slot.try_lock().ok()?.take()).for_each(|held| held.lease.release());
     foreign::SLOTS.iter().for_each(|slot| drop(slot.try_lock().map(|mut place| place.take())));
+    if absent.is_empty() && !oracle.setup.concurrent {
+        assert_eq!(register::stats().waiting_bytes, 0, "memory waits for the parent's regions");
+    }
     let mut in_use = own.clone();
     allocate_all_sizes(oracle, absent, &mut in_use);
     use_a_new_domain(own[0]);
