@@ -95,7 +95,7 @@ fn is_plain(name: &[u8]) -> bool {
 }
 
 /// A line's range, and whether it is plain memory.
-fn parse(line: &[u8]) -> Option<(Extent, bool)> {
+pub(super) fn parse(line: &[u8]) -> Option<(Extent, bool)> {
     let mut fields = line.split(|&byte| byte == b' ').filter(|field| !field.is_empty());
     let (start, end) = core::str::from_utf8(fields.next()?).ok()?.split_once('-')?;
     let extent = Extent { start: usize::from_str_radix(start, 16).ok()?, end: usize::from_str_radix(end, 16).ok()? };

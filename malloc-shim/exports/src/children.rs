@@ -18,7 +18,7 @@ pub fn withhold_preload_if_asked() {
 }
 
 /// Moves the other entries to the front, fills the rest with NULs, and returns the length that is left.
-fn remove_ours(list: &mut [u8]) -> usize {
+pub(super) fn remove_ours(list: &mut [u8]) -> usize {
     let (mut start, mut kept) = (0, 0);
     while start < list.len() {
         let end =
