@@ -27,7 +27,7 @@ impl Invocation {
     }
 }
 
-/// From "binding file FROM [0] to TO [0]: normal symbol `NAME' [VERSION]".
+/// From ``binding file FROM [0] to TO [0]: normal symbol `NAME' [VERSION]``.
 fn binding(line: &str) -> Option<(&str, &str, &str)> {
     let (from, rest) = line.split_once("binding file ")?.1.split_once(" [0] to ")?;
     let (to, rest) = rest.split_once(" [0]: normal symbol `")?;

@@ -1,1 +1,0 @@
-//! The tests that span rdmalloc's crates.
