@@ -8,7 +8,7 @@ build_interposer_cases() {
     objects+=("$WORK/${source##*/}.o")
     compile_c "${source##*/}.o" -c -fPIC "$source"
   done
-  link_c linked "${objects[@]}" -L"$LIB" -Wl,--no-as-needed -lrdmalloc "${probe[@]}" -libverbs
+  link_c linked "${objects[@]}" "${probe[@]}" -libverbs
   # A program's own definitions have no version, so they would take the calls of IBVERBS_1.0.
   compile_c static "${objects[@]::${#sources[@]}}" "$LIB/librdmalloc.a" "${probe[@]}" -libverbs
   compile_c cases.so -shared "${objects[@]}" -libverbs

@@ -39,8 +39,7 @@ stand_in() {
   mkdir "$WORK/$1.d"
   compile_c "$1.d/$1" -shared -fPIC "$HERE/stand-in/libibverbs.c" -Wl,-z,now,-soname,"$1" \
     -Wl,--version-script="$HERE/stand-in/libibverbs.map"
-  link_c "$1.d/cases" "$HERE/stand-in/changes.c" "${CASES[@]}" -L"$LIB" -Wl,--no-as-needed -lrdmalloc \
-    "$WORK/$1.d/$1" -Wl,-rpath,"$WORK/$1.d"
+  link_c "$1.d/cases" "$HERE/stand-in/changes.c" "${CASES[@]}" "$WORK/$1.d/$1" -Wl,-rpath,"$WORK/$1.d"
 }
 
 # warnings [VARIABLE=VALUE...] [PROGRAM...]: what the library says under these settings.
@@ -72,6 +71,18 @@ C
   expect_equal "$(warnings "${cache_off[@]}" "$WORK/two-pds")" ""
 }
 
+warns_of_the_link_order() {
+  local verbs=("$WORK/libibverbs.so.1.d/libibverbs.so.1" "-Wl,-rpath,$WORK/libibverbs.so.1.d")
+  local ours=(-L"$LIB" "-Wl,-rpath,$LIB,--no-as-needed" -lrdmalloc)
+  local registers='void *ibv_reg_mr(void); int main(int argc, char **) { return argc > 1 && ibv_reg_mr(); }'
+  compile_c behind -x c - -x none "${verbs[@]}" "${ours[@]}" <<<"$registers"
+  link_c ahead -x c - -x none "${verbs[@]}" <<<"$registers"
+  compile_c registers-nothing -x c - -x none -Wl,--no-as-needed "${verbs[@]}" "${ours[@]}" <<<'int main(void) { return 0; }'
+  "$WORK/behind" 2>&1 | grep 'put -lrdmalloc before -libverbs'
+  expect_equal "$({ "$WORK/ahead" && "$WORK/registers-nothing" && RDMALLOC_VERBS=off "$WORK/behind"; } 2>&1)" ""
+  expect_equal "$(warnings "$WORK/behind")" "" "when preloaded"
+}
+
 linking_checks() {
   local mode renamed=libibverbs-1a2b3c.so.1
   check "exports have the versions of libibverbs" has_the_versions_of_libibverbs "$LIB/librdmalloc.so"
@@ -85,4 +96,5 @@ linking_checks() {
   done
   check_cases "stand-in, renamed" env STAND_IN=$renamed RDMALLOC_VERBS=cache "$WORK/$renamed.d/cases"
   check "warns once when it harms" warns_when_it_harms
+  check "warns when libibverbs is linked first" warns_of_the_link_order
 }

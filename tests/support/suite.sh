@@ -110,9 +110,9 @@ compile_c() {
     -o "$WORK/$1" "${@:2}"
 }
 
-# link_c NAME SOURCES-AND-FLAGS...: the same, linked to the librdmalloc.so in $LIB.
+# link_c NAME SOURCES-AND-FLAGS...: the same, linked to the librdmalloc.so in $LIB, ahead of any other library.
 link_c() {
-  compile_c "$@" -L"$LIB" -Wl,--enable-new-dtags,-rpath,"$LIB" -Wl,--no-as-needed -lrdmalloc
+  compile_c "$1" -L"$LIB" -Wl,--enable-new-dtags,-rpath,"$LIB" -Wl,--no-as-needed -lrdmalloc "${@:2}"
 }
 
 # preloaded PROGRAM...

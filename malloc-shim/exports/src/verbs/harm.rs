@@ -1,6 +1,6 @@
-//! Warnings for the set-ups in which a preload makes a job slower. docs/mpi.md lists them.
+//! Warnings for the set-ups in which a preload makes a job slower, or the watch is blind. docs/mpi.md lists them.
 
-use super::object;
+use super::object::{self, Object};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use rdmalloc_core::os::settings::{self, VERBS};
 use rdmalloc_core::os::{Isolated, text::variable};
@@ -34,7 +34,25 @@ fn cache_turned_off() -> Option<&'static str> {
     ["FI_MR_CACHE_MAX_COUNT", "UCX_RCACHE_ENABLE"].into_iter().find(is_off).filter(|_| VERBS.is("cache"))
 }
 
+/// Whether the loader binds some object's registrations to libibverbs, because that comes before us.
+fn is_bypassed() -> bool {
+    let is_libibverbs = |object: Object| object.file_name().starts_with(b"libibverbs");
+    let is_ours = |object: Object| object.holds((&raw const rdmalloc_mvapich2).addr());
+    let registers = |object: Object| {
+        !is_libibverbs(object)
+            && [c"ibv_reg_mr", c"ibv_reg_mr_iova2"].into_iter().any(|name| object.slots_of(name).next().is_some())
+    };
+    object::find_map(|object| (is_libibverbs(object) || is_ours(object)).then(|| !is_ours(object))) == Some(true)
+        && object::find_map(|object| registers(object).then_some(())).is_some()
+}
+
 pub extern "C" fn warn_at_start() {
+    if is_bypassed() && !VERBS.is("off") && rdmalloc_is_live() != 0 {
+        settings::warn(format_args!(
+            "libibverbs comes before librdmalloc, so this program's own registrations are not watched; \
+             put -lrdmalloc before -libverbs, or set RDMALLOC_VERBS=off"
+        ));
+    }
     if rdmalloc_mvapich2 != 0 && rdmalloc_is_live() != 0 {
         settings::warn(format_args!(
             "MVAPICH2 turns its registration cache off under any other malloc, so large messages will be slower; \
@@ -58,10 +76,8 @@ pub fn warn_about_gpu() {
     /// Relaxed: it only elects a thread.
     static WARNED: Isolated<AtomicBool> = Isolated(AtomicBool::new(false));
 
-    let runtime_in = |object: object::Object| {
-        let file = object.path().to_bytes().rsplit(|&byte| byte == b'/').next()?;
-        GPU_RUNTIMES.into_iter().find(|runtime| file.starts_with(runtime.as_bytes()))
-    };
+    let runtime_in =
+        |object: Object| GPU_RUNTIMES.into_iter().find(|runtime| object.file_name().starts_with(runtime.as_bytes()));
     if let Some(setting) = cache_turned_off()
         && let Some(runtime) = object::find_map(runtime_in)
         && !WARNED.swap(true, Relaxed)

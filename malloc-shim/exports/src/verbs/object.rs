@@ -62,6 +62,10 @@ impl Object {
         unsafe { CStr::from_ptr(self.path) }
     }
 
+    pub fn file_name(&self) -> &[u8] {
+        self.path().to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+    }
+
     pub fn holds(self, address: usize) -> bool {
         self.segments(libc::PT_LOAD).any(|segment| segment.contains(Extent::at(address, 1)))
     }
