@@ -21,6 +21,11 @@ pub fn precise() -> u64 {
     read(libc::CLOCK_MONOTONIC)
 }
 
+/// The time since a reading of [`precise`]. A preloaded library may have set the clock back.
+pub fn since(began: u64) -> u64 {
+    precise().saturating_sub(began)
+}
+
 /// Since 1970. Unlike the others, it may jump.
 pub fn wall() -> u64 {
     read(libc::CLOCK_REALTIME)

@@ -138,7 +138,7 @@ pub fn deregister(mut registry: Lock, domain: &Domain, region: &'static Region) 
     drop(registry);
     let began = clock::precise();
     let result = device.call_deregister(&keys);
-    let took = clock::precise() - began;
+    let took = clock::since(began);
     let mut registry = registry::lock();
     registry.count(domain, |stats| {
         stats.backend_ns += took;

@@ -134,7 +134,7 @@ impl Domain {
         drop(registry);
         let began = clock::precise();
         let result = device.call_register(plan.extent, plan.access);
-        let took = clock::precise() - began;
+        let took = clock::since(began);
         let mut registry = registry::lock();
         registry.count(self, |stats| {
             stats.backend_ns += took;

@@ -140,7 +140,7 @@ impl Record {
     }
 
     fn take_sample(&mut self) {
-        self.latest = self.latest.next((clock::precise() - self.started_ns) / MILLISECOND);
+        self.latest = self.latest.next(clock::since(self.started_ns) / MILLISECOND);
         self.history.push(history::row(&self.latest));
     }
 

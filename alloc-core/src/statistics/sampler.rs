@@ -94,7 +94,7 @@ extern "C" fn run(_: *mut c_void) -> *mut c_void {
             break;
         }
         // The first samples come faster, so that a short run has a shape too.
-        let young = ((clock::precise() - born) / 4).clamp(SHORTEST_INTERVAL, interval);
+        let young = (clock::since(born) / 4).clamp(SHORTEST_INTERVAL, interval);
         sampling.run_if_due(young, || record.take_sample());
         // A failure leaves the last good file, and is reported at exit if it lasts.
         writing.run_if_due(interval, || _ = record.write_file());

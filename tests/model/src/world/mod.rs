@@ -115,6 +115,8 @@ fn perform(operation: Operation) {
             Call { may_release_pages: false, ..Call::busy("make_room") }.run(|| register::make_room(regions));
         }
         Operation::Trim => trim(),
+        // Threads that run at once are on the real clock.
+        Operation::Wait { .. } if oracle::lock().setup.concurrent => {}
         Operation::Wait { milliseconds } => _ = system::CLOCK.fetch_add(milliseconds * clock::MILLISECOND, Relaxed),
         Operation::Audit => audit::walks_agree(),
         Operation::Fork { hides_pinned } => fork::fork(hides_pinned),
