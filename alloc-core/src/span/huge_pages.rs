@@ -10,8 +10,8 @@ use crate::os::pages::{self, HUGE_PAGE};
 use crate::os::settings::HUGE_PAGES;
 use crate::os::{Extent, Isolated, MIB, SpinLock, fork};
 
-/// Below this much resident memory a process is small, and one huge page would show.
-const SMALL_PROCESS: usize = 3 * MIB / 4;
+/// Below this many resident pages a process is small, and one huge page would show.
+const SMALL_PROCESS_PAGES: usize = 192;
 
 struct History {
     last_mapping: Extent,
@@ -93,7 +93,7 @@ fn would_pay(mapping: Extent, is_growth: bool) -> bool {
     history.last_mapping = mapping;
     let is_credible = match mapping.len() {
         // Small blocks come here, of which a small process has one or two on each span.
-        ..=HUGE_PAGE => history.proven_bytes >= SMALL_PROCESS,
+        ..=HUGE_PAGE => history.proven_bytes >= SMALL_PROCESS_PAGES * pages::size(),
         length => length < HUGE.max(4 * history.proven_bytes),
     };
     !history.is_sparse && (is_growth || is_credible) && !history.discouraged
