@@ -27,7 +27,7 @@ check "and with settings that are not the trick" unsafe MALLOC_TRIM_THRESHOLD_=1
   GLIBC_TUNABLES=glibc.malloc.trim_threshold=0x20000:glibc.malloc.mmap_max=0x10 -- churn $trim_threshold 131072
 check "mallopt(M_TRIM_THRESHOLD, -1)" safe -- churn $trim_threshold -1
 check "mallopt(M_TRIM_THRESHOLD, INT_MAX)" safe -- churn $trim_threshold 2147483647
-check "mallopt(M_MMAP_MAX, 0)" safe -- churn $mmap_max 0
+check "mallopt(M_MMAP_MAX, 0) alone, as in MVAPICH 4, still gives pages back" unsafe -- churn $mmap_max 0
 for setting in MALLOC_TRIM_THRESHOLD_={-1,17179869184} MALLOC_MMAP_MAX_=0 \
   GLIBC_TUNABLES=glibc.malloc.{trim_threshold=-1,trim_threshold=0xffffffffffffffff,mmap_max=0} \
   GLIBC_TUNABLES=glibc.malloc.perturb=0:glibc.malloc.mmap_max=0:glibc.malloc.top_pad=0; do

@@ -8,12 +8,12 @@ use rdmalloc_core::register;
 const LARGEST_FAST_BIN: c_int = 160;
 
 export! {
-    /// Two parameters can ask that no page leave its address. The rest tune parts that only glibc has.
+    /// The trim threshold can ask that no page leave its address. `M_MMAP_MAX` alone cannot, as glibc
+    /// still trims under it, and MVAPICH 4 sets it only for speed.
     mallopt | __libc_mallopt(parameter: c_int, value: c_int) -> c_int {
         match parameter {
             libc::M_MXFAST => return (0..=LARGEST_FAST_BIN).contains(&value).into(),
             libc::M_TRIM_THRESHOLD if settings::means_never(value as u64) => settings::make_pages_stay(),
-            libc::M_MMAP_MAX if value <= 0 => settings::make_pages_stay(),
             _ => {}
         }
         1
