@@ -99,7 +99,7 @@ all_jobs() {
     check "$stack, $mode: reuses warm blocks" reuses_warm_blocks "$stack" $mode
     check "$stack, $mode: revokes" revokes "$stack" $mode
     check "$stack, $mode: matrices, sent in panels" matrices "$stack" $mode matrices 140 panels
-    check "$stack, $mode: matrices, sent whole" matrices "$stack" $mode matrices 70 whole
+    check "$stack, $mode: matrices, sent whole" matrices "$stack" $mode matrices 35 whole
   done
   check "$stack, cache, with the stack's cache on: revokes" revokes_under_two_caches "$stack"
   [[ $stack == mvapich ]] || return 0

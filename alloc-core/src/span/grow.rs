@@ -69,7 +69,9 @@ fn find_vacancy(mut start: usize, room: usize, alignment: usize) -> Option<usize
 /// What to map at `start` so that at least `length` bytes are had, best first. More than was asked
 /// saves system calls, and makes whole huge pages.
 fn sizes_at(start: usize, length: usize, mapped: usize) -> [Extent; 2] {
-    let ample = if length >= HUGE { length } else { length.max((mapped / 4).min(HUGE / 2)) };
+    /// Even when it is rounded up, such a mapping does not count as huge.
+    const MOST_AHEAD: usize = HUGE - 2 * HUGE_PAGE;
+    let ample = if length >= HUGE { length } else { length.max((mapped / 4).min(MOST_AHEAD)) };
     [Extent { start, end: (start + ample).next_multiple_of(HUGE_PAGE) }, Extent::at(start, length)]
 }
 

@@ -94,7 +94,7 @@ fn would_pay(mapping: Extent, is_growth: bool) -> bool {
     let is_credible = match mapping.len() {
         // Small blocks come here, of which a small process has one or two on each span.
         ..=HUGE_PAGE => history.proven_bytes >= SMALL_PROCESS_PAGES * pages::size(),
-        length => length < HUGE.max(4 * history.proven_bytes),
+        length => length < (2 * HUGE).max(4 * history.proven_bytes),
     };
     !history.is_sparse && (is_growth || is_credible) && !history.discouraged
 }

@@ -23,4 +23,5 @@ pub use search::Purpose;
 pub use watch::{MAX_BLOCKS, Watch};
 
 /// From this size a new block gets room to grow behind it, and moves without being copied.
-pub const HUGE: usize = 64 * crate::os::MIB;
+/// It is the size from which glibc always maps a block by itself.
+pub const HUGE: usize = 32 * crate::os::MIB;

@@ -37,7 +37,7 @@ pub fn grow_large(span: &'static Span, length: usize, alignment: usize) -> Optio
 fn move_pages(source: Extent, target: usize) -> usize {
     // Before Linux 6.17 one call moves one mapping, and a block that has grown in place may be
     // several. Only the pieces that lie across a seam are copied.
-    const PIECE: usize = HUGE / 8;
+    const PIECE: usize = HUGE / 4;
     let pieces = source.steps(PIECE).map(|start| Extent::at(start, PIECE).clip(source));
     pieces.filter(|&piece| !move_piece(piece, target + (piece.start - source.start))).map(Extent::len).sum()
 }
