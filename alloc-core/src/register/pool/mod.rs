@@ -88,7 +88,8 @@ impl Pool {
     #[inline(always)]
     pub fn try_allocate(&self, length: usize, alignment: usize) -> Option<(NonNull<u8>, Keys)> {
         let class = shape::class_for(length, alignment)?;
-        Some(self.caches.enter_own()?.pop(class)?.hand_out(Some(class)))
+        let block = self.caches.enter_own()?.pop(class)?;
+        Some(block.hand_out(Some(class)))
     }
 
     #[inline(never)]
