@@ -25,6 +25,22 @@ pub fn may_pin(bytes: u64) -> bool {
     unsafe { libc::geteuid() == 0 || libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) == 0 && limit.rlim_cur >= bytes }
 }
 
+/// Touches and frees memory, which the kernel then hands out first. A hypervisor takes back pages that have lain
+/// free for seconds, and their next use costs several times as much, which would charge a run for its predecessor.
+pub fn warm_free_memory() {
+    const LENGTH: usize = 320 << 20;
+    let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: the mapping is new, and is used only here.
+    unsafe {
+        let start = libc::mmap(std::ptr::null_mut(), LENGTH, protection, flags, -1, 0);
+        if start != libc::MAP_FAILED {
+            libc::madvise(start, LENGTH, libc::MADV_HUGEPAGE);
+            (0..LENGTH).step_by(4096).for_each(|offset| start.byte_add(offset).cast::<u8>().write_volatile(1));
+            libc::munmap(start, LENGTH);
+        }
+    }
+}
+
 /// Processor time so far, in clock ticks. Only user time tells whose work it was, since kernel
 /// threads finish some of a benchmark's own.
 pub struct LoadMeter {

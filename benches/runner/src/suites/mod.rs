@@ -38,14 +38,31 @@ pub fn run_alone(paths: &Paths, options: &Options, allocators: &[Allocator], too
     Err(invocation.exec_under(tool))
 }
 
-/// Takes turns, and starts with another contestant in each round, so that none always follows the same one.
+/// Takes turns as in a Williams square, so that over the rounds each contestant follows different ones.
 fn turns(contestants: usize, rounds: usize) -> impl Iterator<Item = (usize, usize)> {
-    (0..rounds).flat_map(move |round| (0..contestants).map(move |turn| (round, (round + turn) % contestants)))
+    let zigzag = move |turn: usize| if turn % 2 == 1 { turn.div_ceil(2) } else { contestants - turn / 2 };
+    (0..rounds).flat_map(move |round| (0..contestants).map(move |turn| (round, (round + zigzag(turn)) % contestants)))
 }
 
 /// Shows what is running, on a line that the next output overwrites.
 fn progress(text: &str) {
     if stderr().is_terminal() {
         eprint!("\x1b[K{text}\r");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::turns;
+    use std::collections::BTreeSet;
+
+    #[test]
+    fn each_runs_once_a_round_and_after_several_others() {
+        for contestants in 4..12 {
+            let order: Vec<_> = turns(contestants, contestants).collect();
+            assert_eq!(BTreeSet::from_iter(&order).len(), contestants * contestants);
+            let before_first = order.windows(2).filter(|pair| pair[1].1 == 0).map(|pair| pair[0].1);
+            assert!(BTreeSet::from_iter(before_first).len() >= contestants / 2);
+        }
     }
 }

@@ -90,6 +90,7 @@ pub fn run(paths: &Paths, options: &Options, allocators: &[Allocator]) -> Result
         let row = &mut rows[turn];
         if round < row.scenario.rounds(row.setup, options.rounds) {
             progress(&format!("{}, round {} of {rounds}: {}", row.scenario.name, round + 1, row.label()));
+            machine::warm_free_memory();
             let output = row.invocation(paths, row.scenario.device).output()?;
             row.record(output.lines().last().unwrap_or_default())?;
         }

@@ -10,6 +10,7 @@ use workloads::Workload;
 
 use super::{progress, turns};
 use crate::launch::{Allocator, Figures, Invocation};
+use crate::machine;
 use crate::options::Options;
 use crate::paths::Paths;
 use crate::report::Section;
@@ -62,6 +63,7 @@ fn measure(
     for (round, turn) in turns(contestants.len(), rounds) {
         let (index, invocation, costs) = &mut contestants[turn];
         progress(&format!("{}, round {} of {rounds}: {}", workload.name, round + 1, allocators[*index].name));
+        machine::warm_free_memory();
         let output = invocation.output()?;
         let (answer, last_line) = output.trim_end().rsplit_once('\n').unwrap_or(("", &output));
         let expected = first_answer.get_or_insert_with(|| answer.to_owned());
