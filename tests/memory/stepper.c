@@ -3,10 +3,13 @@
 #include "cases.h"
 
 #include <errno.h>
+#include <linux/membarrier.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 
 #ifdef __x86_64__
 #include <x86intrin.h>
@@ -60,5 +63,28 @@ void at_every_step(struct race race) {
         race.judge();
     }
     EXPECT_THAT(step, >, MIN_STEPS);
+}
+
+static volatile int synchronizations;
+
+static void on_watched_step(int signal, siginfo_t *info, void *context) {
+    (void)signal, (void)info;
+    const unsigned char *code = (const unsigned char *)((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP];
+    /* Past the prefixes for operand size and registers. */
+    while (*code == 0x66 || *code >> 4 == 4) code++;
+    bool is_locked = *code == 0xf0, exchanges_memory = *code >> 1 == 0x43 && code[1] < 0xc0;
+    bool is_call_or_fence = *code == 0x0f && (code[1] == 0x05 || (code[1] == 0xae && code[2] == 0xf0));
+    synchronizations += is_locked || exchanges_memory || is_call_or_fence;
+}
+
+int synchronizing_steps(void (*function)(void)) {
+    if (syscall(SYS_membarrier, MEMBARRIER_CMD_QUERY, 0, 0) < 0) case_skip("without membarrier a hit needs a fence");
+    struct sigaction action = {.sa_sigaction = on_watched_step, .sa_flags = SA_SIGINFO};
+    EXPECT_EQ(sigaction(SIGTRAP, &action, NULL), 0);
+    synchronizations = 0;
+    __writeeflags(__readeflags() | TRAP_FLAG);
+    function();
+    __writeeflags(__readeflags() & ~TRAP_FLAG);
+    return synchronizations;
 }
 #endif

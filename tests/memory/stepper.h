@@ -1,4 +1,4 @@
-/* Stops one thread after a chosen number of instructions, and lets another run meanwhile. */
+/* Single-steps a thread: to let another run after a chosen instruction, or to see what it executes. */
 #ifndef STEPPER_H
 #define STEPPER_H
 
@@ -9,5 +9,8 @@ struct race {
 
 /* Runs the race once for each of the first instructions of `stepped`. */
 void at_every_step(struct race race);
+
+/* Runs a function, and counts its atomic read-modify-writes, fences and system calls. */
+int synchronizing_steps(void (*function)(void));
 
 #endif

@@ -39,7 +39,7 @@ stand_in() {
   mkdir "$WORK/$1.d"
   compile_c "$1.d/$1" -shared -fPIC "$HERE/stand-in/libibverbs.c" -Wl,-z,now,-soname,"$1" \
     -Wl,--version-script="$HERE/stand-in/libibverbs.map"
-  link_c "$1.d/cases" "$HERE/stand-in/changes.c" "${CASES[@]}" "$WORK/$1.d/$1" -Wl,-rpath,"$WORK/$1.d"
+  link_c "$1.d/cases" "$HERE"/stand-in/{changes,asking}.c "${CASES[@]}" "$WORK/$1.d/$1" -Wl,-rpath,"$WORK/$1.d"
 }
 
 # warnings [VARIABLE=VALUE...] [PROGRAM...]: what the library says under these settings.

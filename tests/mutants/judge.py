@@ -28,6 +28,8 @@ from pathlib import Path
 
 # Some tests mostly sleep.
 JOBS = (os.cpu_count() or 1) + 1
+# Larger ones mask too much.
+LARGEST_GROUP = 20
 
 
 @dataclass
@@ -81,7 +83,8 @@ def groups(functions: dict[int, int]) -> list[list[int]]:
     by_function = defaultdict(list)
     for number in random.sample(list(functions), len(functions)):
         by_function[functions[number]].append(number)
-    return [[number for number in group if number is not None] for group in zip_longest(*by_function.values())]
+    rows = [[number for number in row if number is not None] for row in zip_longest(*by_function.values())]
+    return [row[start : start + LARGEST_GROUP] for row in rows for start in range(0, len(row), LARGEST_GROUP)]
 
 
 def main() -> None:

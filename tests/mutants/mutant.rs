@@ -26,7 +26,9 @@ pub fn enter(function: u16) {
         numbers_in(c"MUTANT_TRACE").for_each(|descriptor| TRACE.store(descriptor.into(), Relaxed));
         IS_READ.store(true, Relaxed);
     }
-    if TRACE.load(Relaxed) != 0 && !REACHED[usize::from(function)].swap(true, Relaxed) {
+    // No swap, since some tests look for atomic instructions.
+    if TRACE.load(Relaxed) != 0 && !REACHED[usize::from(function)].load(Relaxed) {
+        REACHED[usize::from(function)].store(true, Relaxed);
         // SAFETY: the number has that many bytes.
         unsafe { libc::write(TRACE.load(Relaxed), (&raw const function).cast(), size_of::<u16>()) };
     }

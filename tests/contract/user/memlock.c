@@ -55,3 +55,8 @@ POLICY_CASE(idle_domains_do_not_starve_a_busy_one) {
     for (size_t i = 0; i < COUNT(rigs); i++) expect_transfers(rigs[i], marked_block(2 * MIB, 1), 2 * MIB);
     for (size_t i = 0; i < COUNT(rigs); i++) EXPECT_OK(rdmalloc_domain_close(rigs[i].domain));
 }
+
+CASE(the_default_budget_is_three_quarters_of_the_limit) {
+    open_rig(NULL);
+    EXPECT_EQ(stats_of((struct rig){0}).max_bytes, 6 * MIB);
+}

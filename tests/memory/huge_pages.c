@@ -1,0 +1,31 @@
+/* io_uring charges an ordinary user for whole huge pages, and for all processes together. */
+#include "rig.h"
+
+#include <stdio.h>
+
+static bool has_huge_pages(const char *mode) {
+    char text[100] = "";
+    FILE *file = fopen("/sys/kernel/mm/transparent_hugepage/enabled", "r");
+    return file && fgets(text, sizeof text, file) && strstr(text, mode);
+}
+
+CASE(ranks_share_the_memlock_limit) {
+    setenv("OMPI_COMM_WORLD_LOCAL_SIZE", "4", 1);
+    open_rig(NULL);
+    EXPECT_EQ(stats_of((struct rig){0}).max_bytes, 6 * MIB / 4);
+}
+
+CASE(a_huge_page_counts_once_however_many_regions_touch_it) {
+    if (!has_huge_pages("[madvise]") && !has_huge_pages("[always]")) case_skip("transparent huge pages are off");
+    EXPECT_OK(rdmalloc_set("RDMALLOC_HUGE_PAGES", "on"));
+    struct rig rig = open_rig(NULL);
+    char *block = memset(aligned_alloc(2 * MIB, 32 * MIB), 1, 32 * MIB);
+    for (size_t page = 0; page < 16; page++) {
+        for (size_t i = 0; i < 2; i++) {
+            rdmalloc_lease lease = lease_with(rig, block + page * 2 * MIB + i * MIB, 1, LOCAL, RDMALLOC_ACQUIRE_EXACT);
+            rdmalloc_release(&lease);
+        }
+        EXPECT_EQ(stats_of(rig).regions, 2 * (page < 3 ? page + 1 : 3));
+    }
+    EXPECT_EQ(stats_of(rig).failed_registrations, 0);
+}

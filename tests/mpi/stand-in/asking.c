@@ -1,0 +1,88 @@
+/* Guarantee 8: when the owner of a region is asked to let go, as a memory hook hears it. */
+#include "../verbs/fixture.h"
+#include "libibverbs.h"
+
+#include <sys/mman.h>
+
+static struct {
+    char *start;
+    size_t length, count;
+} asked;
+/* A region that the hook deregisters on the spot. */
+static struct ibv_mr *obliging;
+
+void *mremap(void *start, size_t length, size_t new_length, int flags, ...) {
+    EXPECT(length == new_length && !flags);
+    asked.start = start;
+    asked.length = length;
+    asked.count++;
+    if (obliging) EXPECT_EQ(ibv_dereg_mr(obliging), 0);
+    obliging = NULL;
+    return start;
+}
+
+/* A right that is never served from the cache. */
+static struct ibv_mr *region_over(char *start, size_t length) {
+    return ibv_reg_mr(ibv_alloc_pd(ibv_open_device(NULL)), start, length, LOCAL | IBV_ACCESS_MW_BIND);
+}
+
+CASE(by_default_a_free_asks_nobody_and_the_block_is_reused) {
+    char *block = filled(MIB, 1), *small = filled(100, 1);
+    region_over(block, MIB);
+    region_over(small, 100);
+    free(block);
+    free(small);
+    EXPECT(!asked.count && heap_stats().foreign_reuses == 2 && !heap_stats().waiting_bytes);
+    EXPECT(malloc(MIB) == block);
+}
+
+CASE(under_revoke_a_large_block_waits_until_its_owner_has_let_go) {
+    EXPECT_EQ(rdmalloc_set("RDMALLOC_REUSE", "revoke"), 0);
+    char *block = filled(MIB, 1), *small = filled(100, 1);
+    struct ibv_mr *mr = region_over(block, MIB);
+    region_over(small, 100);
+    free(small);
+    EXPECT_EQ(asked.count, 0);
+    free(block);
+    EXPECT(asked.start == block && asked.length == MIB);
+    EXPECT(heap_stats().waiting_bytes == MIB && heap_stats().foreign_reuses == 1);
+    EXPECT_EQ(ibv_dereg_mr(mr), 0);
+    EXPECT(malloc(MIB) == block);
+}
+
+CASE(a_trim_asks_and_takes_the_pages_only_from_an_owner_that_lets_go) {
+    char *block = filled(MIB, 1);
+    struct ibv_mr *mr = region_over(block, MIB);
+    free(block);
+    rdmalloc_trim();
+    EXPECT(overlap(asked.start, asked.length, block, MIB) && resident_bytes(block, MIB) == MIB);
+    obliging = mr;
+    rdmalloc_trim();
+    EXPECT(!obliging && resident_bytes(block, MIB) == 0);
+}
+
+/* Open MPI exits if a released range starts where a region in use does. */
+CASE(the_first_page_of_a_region_that_reaches_further_is_not_named) {
+    EXPECT_EQ(rdmalloc_set("RDMALLOC_REUSE", "revoke"), 0);
+    char *block = filled(LENGTH, 1), *next = filled(LENGTH, 2);
+    EXPECT(next == block + LENGTH);
+    region_over(block, 2 * LENGTH);
+    free(block);
+    EXPECT(asked.start == block + page_size() && asked.length == LENGTH - page_size());
+    free(next);
+    EXPECT(asked.start == next && asked.length == LENGTH);
+}
+
+static int remember(void *found, const rdmalloc_region_info *region) {
+    *(rdmalloc_region_info *)found = *region;
+    return 0;
+}
+
+CASE(a_walk_shows_the_region_as_its_owner_made_it) {
+    char *block = filled(LENGTH, 1);
+    struct ibv_mr *mr = region_over(block + 5, 100);
+    rdmalloc_region_info found = {0};
+    rdmalloc_walk_regions(NULL, remember, &found);
+    EXPECT(found.state == RDMALLOC_REGION_FOREIGN && found.keys.handle == mr && found.access == LOCAL);
+    EXPECT(found.keys.addr == block + 5 && found.keys.length == 100);
+}
