@@ -39,6 +39,22 @@ class Test:
     functions: set[int]
 
 
+def memory_is_short() -> bool:
+    kibibytes = {line.split()[0]: int(line.split()[1]) for line in Path("/proc/meminfo").read_text().splitlines()}
+    return kibibytes["MemAvailable:"] < kibibytes["MemTotal:"] / 2
+
+
+def ends_in_time(pid: int, limit: float) -> bool:
+    """A mutant may pin memory without end, so it runs out of time once half of the machine's is gone."""
+    deadline = time.monotonic() + limit
+    # `wait` with a timeout polls, which takes longer than most tests do.
+    with open(os.pidfd_open(pid), "rb") as ended:
+        while not select.select([ended], [], [], 0.05)[0]:
+            if time.monotonic() > deadline or memory_is_short():
+                return False
+    return True
+
+
 def passes(command: str, variables: dict[str, str], limit: float, descriptors: tuple[int, ...] = ()) -> bool | None:
     """None if it runs out of time."""
     words = shlex.split(command)
@@ -48,10 +64,7 @@ def passes(command: str, variables: dict[str, str], limit: float, descriptors: t
         process = subprocess.Popen(
             words, env=os.environ | variables, stdout=output, stderr=output, pass_fds=descriptors, process_group=0
         )
-        # `wait` with a timeout polls, which takes longer than most tests do.
-        ended = os.pidfd_open(process.pid)
-        in_time = select.select([ended], [], [], limit)[0]
-        os.close(ended)
+        in_time = ends_in_time(process.pid, limit)
         os.killpg(process.pid, signal.SIGKILL)
         status = process.wait()
         output.seek(0)
