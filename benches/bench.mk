@@ -2,6 +2,7 @@
 # make bench-build      only builds, for running target/release/bench yourself
 # make bench-publish    a whole run, which rewrites the tables and charts of docs/benchmarks.md
 # make bench-criterion  the criterion benchmarks
+# make bench-writes     writes of a Vec through io_uring, beside the other ways
 #
 # BENCH_PEERS names the folder that keeps the other allocators, which take some minutes to build.
 # It is remembered.
@@ -15,7 +16,7 @@ bench_keep_calls := $(addprefix -fno-builtin-,malloc calloc realloc free)
 bench_scenarios := $(filter-out %/empty.c,$(wildcard benches/cache/*.[ch]))
 bench_programs := $(addprefix $(BENCH_DIR)/,measure workloads scenarios-io_uring scenarios-null scenarios-verbs)
 
-.PHONY: bench bench-build bench-publish bench-criterion bench-packages bench-peers
+.PHONY: bench bench-build bench-publish bench-criterion bench-writes bench-packages bench-peers
 
 bench: bench-build
 	@$(TARGET_DIR)/release/bench $(BENCH)
@@ -26,6 +27,9 @@ bench-publish: bench-build
 bench-criterion: bench-packages
 	$(CARGO) build --release -p rdmalloc-shim
 	$(CARGO) bench -p rdmalloc-benches -- $(BENCH)
+
+bench-writes: bench-packages
+	$(CARGO) bench -p rdmalloc-benches --bench writes
 
 bench-build: bench-peers $(bench_programs)
 	$(CARGO) build --release -p rdmalloc-shim

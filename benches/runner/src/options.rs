@@ -27,7 +27,7 @@ pub struct Options {
     #[arg(short, long, value_delimiter = ',', value_name = "NAME,...")]
     pub allocators: Vec<String>,
 
-    /// [default: 4 for malloc, up to 7 for cache]
+    /// [default: 9 for malloc, up to 7 for cache]
     #[arg(short, long, value_parser = clap::value_parser!(u16).range(1..))]
     pub rounds: Option<u16>,
 

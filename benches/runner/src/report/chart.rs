@@ -4,7 +4,7 @@ use crate::sample::Estimate;
 
 const COLUMNS: usize = 2;
 const MARGIN: f64 = 20.0;
-const TOP: f64 = 66.0;
+const NOTE_LINE: f64 = 17.0;
 const PANEL_WIDTH: f64 = 420.0;
 const PANEL_TITLE: f64 = 26.0;
 const LABEL_WIDTH: f64 = 140.0;
@@ -36,8 +36,11 @@ pub struct Bar {
 
 impl Chart {
     pub fn svg(&self) -> String {
-        let mut body = text(MARGIN, 30.0, "title", self.title) + &text(MARGIN, 50.0, "note", &self.note);
-        let mut y = TOP;
+        let (mut body, mut y) = (text(MARGIN, 30.0, "title", self.title), 50.0);
+        for line in self.note.lines() {
+            body += &text(MARGIN, y, "note", line);
+            y += NOTE_LINE;
+        }
         for row in self.panels.chunks(COLUMNS) {
             body.extend(
                 row.iter().enumerate().map(|(column, panel)| panel.svg(MARGIN + column as f64 * PANEL_WIDTH, y)),

@@ -16,7 +16,7 @@ use crate::paths::Paths;
 use crate::report::Section;
 use crate::sample::Sample;
 
-const ROUNDS: u16 = 4;
+const ROUNDS: u16 = 9;
 /// Enough work to load the program and its libraries into the page cache.
 const PROOF_SCALE: f64 = 0.001;
 

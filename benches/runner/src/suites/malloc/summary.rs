@@ -140,7 +140,7 @@ impl Summary<'_> {
         Some(Chart {
             file: "malloc.svg",
             title: "malloc: time and memory (shorter is better)",
-            note: format!("Relative to {}, on {}.", self.allocators[self.baseline].name, machine.replace('`', "")),
+            note: format!("Relative to {}.\n{}.", self.allocators[self.baseline].name, machine.replace('`', "")),
             panels: vec![panel(TIME)?, panel(RSS)?],
         })
     }
