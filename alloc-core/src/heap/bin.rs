@@ -23,17 +23,22 @@ impl Bin {
         Some(block)
     }
 
-    /// False if the bin is full.
+    /// False if the bin is full, or starts with this block.
     #[inline(always)]
     #[must_use]
     pub fn push(&self, block: Block) -> bool {
-        let (head, room) = (self.head.get(), self.room.load(Relaxed));
-        if Block::address_of(head) == block.address() || room == 0 {
+        let head = self.head.get();
+        if Block::address_of(head) == block.address() {
             return false;
         }
+        // The decrement is the test as well.
+        let room = self.room.load(Relaxed) - 1;
+        if room < 0 {
+            return false;
+        }
+        self.room.store(room, Relaxed);
         block.set_next(head);
         self.head.set(Some(block));
-        self.room.store(room - 1, Relaxed);
         true
     }
 

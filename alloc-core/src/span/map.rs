@@ -35,19 +35,20 @@ static MAP: Isolated<Radix<Leaf>> = Isolated(unsafe { core::mem::zeroed() });
 // SAFETY: as above.
 static HOME: Isolated<Leaf> = Isolated(unsafe { core::mem::zeroed() });
 
-/// The first address that [`HOME`] describes. Relaxed: it is set once, and only offers a shorter way.
-static HOME_START: Isolated<AtomicUsize> = Isolated(AtomicUsize::new(ADDRESS_LIMIT));
+/// Which leaf [`HOME`] is. Relaxed: it is set once, and only offers a shorter way.
+static HOME_NUMBER: Isolated<AtomicUsize> = Isolated(AtomicUsize::new(usize::MAX));
 
 /// Names an address near which small spans will lie. Call it at most once.
 pub(super) fn choose_home(address: usize) {
     if MAP.install(address, &HOME) {
-        HOME_START.store(address / LEAF_REACH * LEAF_REACH, Relaxed);
+        HOME_NUMBER.store(address / LEAF_REACH, Relaxed);
     }
 }
 
+/// Only a branch depends on the load, so the entry can be fetched meanwhile.
 #[inline(always)]
 fn home_slice(address: usize) -> Option<usize> {
-    Some(address.wrapping_sub(HOME_START.load(Relaxed)) / SLICE).filter(|&slice| slice < LEAF_SLICES)
+    (address / LEAF_REACH == HOME_NUMBER.load(Relaxed)).then_some(slice_index(address))
 }
 
 /// The leaf that has an address, and its slice there.
