@@ -54,8 +54,11 @@ netpipe_registers_less() {
 osu() {
   local sizes=(-m 1024:262144:16) payload=262144
   [[ $3 != @(fop|cas)_latency ]] || sizes=() payload=8192
-  # Its sender doubles the size, whatever step its receiver takes.
-  [[ $3 != latency_mt ]] || sizes=(-m 131072:262144)
+  if [[ $3 == latency_mt ]]; then
+    # Its sender doubles the size, whatever step its receiver takes, and it never calls MPI_Finalize.
+    sizes=(-m 131072:262144)
+    export OMPI_MCA_orte_allowed_exit_without_sync=1
+  fi
   benchmark "$1" "$2" "osu_$3" "${sizes[@]}" -i 2 -x 1 "${@:4}"
   expect_on_the_wire $payload
   grep -qE '^[0-9]+ +[0-9.]+' figures || fail "it printed no result"

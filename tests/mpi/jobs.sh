@@ -70,11 +70,18 @@ deaf_cache_is_made_right() {
   expect_delivered
 }
 
-# matrices STACK MODE PROGRAM MIB panels|whole
+# matrices STACK MODE PROGRAM MIB panels|whole|pieces
 matrices() {
   job "$@"
-  if [[ $5 == whole ]]; then expect_delivered $((3 * $4 << 20)); else expect_delivered $((12 * 256 << 10)); fi
+  if [[ $5 == panels ]]; then expect_delivered $((12 * 256 << 10)); else expect_delivered $((3 * $4 << 20)); fi
   expect_figure peak_percent '<=' 110
+}
+
+long_messages_fail_under_glibc() {
+  local output
+  ! output=$(MALLOC=glibc job "$1" watch matrices 35 whole 2>&1) || fail "a long message was sent"
+  # Open MPI often loses the first of these as it aborts.
+  grep -E 'bigger than supported|MPI_ERR_OTHER|ORTE_ERROR_LOG' <<<"$output" || fail "$output"
 }
 
 linked_matrices() { MALLOC=linked matrices mvapich watch matrices-linked "$@"; }
@@ -99,8 +106,10 @@ all_jobs() {
     check "$stack, $mode: reuses warm blocks" reuses_warm_blocks "$stack" $mode
     check "$stack, $mode: revokes" revokes "$stack" $mode
     check "$stack, $mode: matrices, sent in panels" matrices "$stack" $mode matrices 140 panels
-    check "$stack, $mode: matrices, sent whole" matrices "$stack" $mode matrices 35 whole
+    check "$stack, $mode: matrices, sent in pieces" matrices "$stack" $mode matrices 35 pieces
+    [[ $stack == openmpi-libfabric ]] || check "$stack, $mode: matrices, sent whole" matrices "$stack" $mode matrices 35 whole
   done
+  [[ $stack != openmpi-libfabric ]] || check "$stack: long messages fail under glibc too" long_messages_fail_under_glibc "$stack"
   check "$stack, cache, with the stack's cache on: revokes" revokes_under_two_caches "$stack"
   [[ $stack == mvapich ]] || return 0
   check "mvapich, watch: a deaf cache is made right" deaf_cache_is_made_right

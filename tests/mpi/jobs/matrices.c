@@ -1,13 +1,15 @@
 /* Two MPI ranks solve three growing problems one after another, as HPL does, and print the higher peak of resident
  * memory above start-up, as a percentage of the largest matrix.
  *
- *   matrices MIB panels|whole      the first matrix's size, and how much of each matrix is sent */
+ *   matrices MIB panels|whole|pieces
+ *
+ * MIB is the first matrix's size. A few panels of each are sent, or all of it: in one message, or in pieces. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { PANEL = 256 << 10, PANELS = 4 };
+enum { PANEL = 256 << 10, PANELS = 4, PIECE = 8 << 20 };
 
 static int rank;
 static long corrupt;
@@ -32,7 +34,7 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     size_t first = strtoul(argv[1], NULL, 10) << 20, length = 0;
-    int whole = !strcmp(argv[2], "whole");
+    int panels = !strcmp(argv[2], "panels"), whole = !strcmp(argv[2], "whole");
 
     /* Stacks connect, and fill their buffer pools, on first use: that is start-up memory. */
     static char greeting[PANEL];
@@ -46,8 +48,10 @@ int main(int argc, char **argv) {
         length = first + first / 70 * (problem - 1);
         char *matrix = malloc(length);
         memset(matrix, rank ? 0 : problem, length);
-        if (whole) transfer(matrix, length, problem);
-        for (int i = 0; !whole && i < PANELS; i++)
+        size_t piece = whole ? length : PIECE;
+        for (size_t at = 0; !panels && at < length; at += piece)
+            transfer(matrix + at, length - at < piece ? length - at : piece, problem);
+        for (int i = 0; panels && i < PANELS; i++)
             transfer(matrix + (length - PANEL) / (PANELS - 1) * i, PANEL, problem);
         free(matrix);
     }
