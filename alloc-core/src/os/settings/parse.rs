@@ -84,7 +84,7 @@ impl Kind {
             return Text::of(format_args!("{}", nearest(typed, words.iter().copied())));
         }
         let (number, unit) = split_number(typed.trim_start_matches('-'));
-        if parse_quantity(COUNT_UNITS, number).is_none() {
+        if number.len() > 32 || parse_quantity(COUNT_UNITS, number).is_none() {
             return Text::of(format_args!("{}", nearest(typed, ["unlimited", "auto", "0"].into_iter())));
         }
         let spellings = self.units().iter().flat_map(|(names, _)| names.iter().copied());
@@ -111,13 +111,14 @@ fn parse_quantity(units: Units, text: &str) -> Option<u64> {
     let (number, unit) = split_number(text);
     let scale = units.iter().find(|(names, _)| is_any(unit, names))?.1;
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    if whole.is_empty() && fraction.is_empty() {
+    if (whole.is_empty() && fraction.is_empty()) || fraction.contains('.') {
         return None;
     }
-    let digits = whole.chars().chain(fraction.chars());
-    let mantissa =
-        digits.into_iter().try_fold(0u128, |sum, c| sum.checked_mul(10)?.checked_add(c.to_digit(10)?.into()))?;
-    let value = mantissa.checked_mul(scale.into())? / 10u128.checked_pow(fraction.len() as u32)?;
+    // Later digits are worth less than a byte or a nanosecond.
+    let fraction = fraction.get(..18).unwrap_or(fraction);
+    let digits = whole.bytes().chain(fraction.bytes());
+    let mantissa = digits.fold(0u128, |sum, digit| sum.saturating_mul(10).saturating_add((digit - b'0').into()));
+    let value = mantissa.saturating_mul(scale.into()) / 10u128.pow(fraction.len() as u32);
     Some(if value >= AUTO.into() { UNLIMITED } else { value as u64 })
 }
 
@@ -166,6 +167,15 @@ mod tests {
             assert_eq!(Kind::Size.parse(typed), None, "{typed}");
         }
         assert_eq!(Kind::Choice(&["revoke", "keep"]).parse("1"), None);
+    }
+
+    #[test]
+    fn a_number_may_have_any_length() {
+        let digits = "8".repeat(60);
+        assert_eq!(Kind::Duration.parse(&digits), Some(UNLIMITED));
+        assert_eq!(Kind::Size.parse(&std::format!("{digits}.{digits}T")), Some(UNLIMITED));
+        assert_eq!(Kind::Duration.parse(&std::format!("1.{digits}")), Some(1_888_888_888));
+        assert!(Kind::Size.parse(Kind::Size.suggest(&std::format!("{digits}x")).as_str()).is_some());
     }
 
     #[test]
