@@ -13,7 +13,7 @@ model-100m:
 	$(EVIDENCE) rdmalloc-model -- seed=$(FIRST_SEED) operations=100000000 steps=200000 io_uring_odds=32 lean=1
 
 soak:
-	$(EVIDENCE) rdmalloc-soak -- flat 600 700
+	$(EVIDENCE) rdmalloc-soak -- flat 600
 
 scale:
 	$(EVIDENCE) rdmalloc-soak -- scale

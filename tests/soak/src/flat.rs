@@ -5,25 +5,36 @@ use rdmalloc_core::register;
 use rdmalloc_model::outside::device;
 use rdmalloc_model::script::{Case, Dice, Operation, Profile, Setup};
 use rdmalloc_model::world;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 /// Each figure, and how far its mean may rise beyond a tenth.
 const FIGURES: [(&str, usize); 5] = [
     ("resident KiB", 4 * KIB),
     ("pinned KiB", KIB),
     ("mappings", 8),
-    ("address space of the heap, KiB", 16 * KIB),
+    // Free runs under 32 MiB stay mapped, so it wanders by a few of those.
+    ("address space of the heap, KiB", 96 * KIB),
     ("metadata KiB", KIB),
 ];
+
+/// What the kernel lists in this process's rings. `VmPin` may leave it out, if the process can lock any amount.
+fn pinned_bytes() -> usize {
+    let files = std::fs::read_dir("/proc/self/fdinfo").unwrap();
+    let text: String = files.filter_map(|file| std::fs::read_to_string(file.ok()?.path()).ok()).collect();
+    text.lines().filter_map(|line| line.split_once(": 0x")?.1.split_once('/')?.1.parse::<usize>().ok()).sum()
+}
 
 fn sample() -> [usize; FIGURES.len()] {
     let read = |file| std::fs::read_to_string(format!("/proc/self/{file}")).unwrap();
     let (status, stats) = (read("status"), register::stats());
-    let kib = |field| status.split_once(field).unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
-    [kib("VmRSS:"), kib("VmPin:"), read("maps").lines().count(), stats.mapped_bytes / KIB, stats.metadata_bytes / KIB]
+    let rss: usize = status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
+    // The model's own records are in glibc's heap, and it keeps that of every domain that it has opened.
+    // SAFETY: no preconditions.
+    let resident = rss.saturating_sub(unsafe { libc::mallinfo2() }.arena / KIB);
+    [resident, pinned_bytes() / KIB, read("maps").lines().count(), stats.mapped_bytes / KIB, stats.metadata_bytes / KIB]
 }
 
-pub fn run(seconds: u64, pause_milliseconds: u64) {
+pub fn run(seconds: u64) {
     assert!(device::has_io_uring(), "io_uring is absent or forbidden here");
     let profile = Profile { steps: 4000, io_uring_odds: 0, forks: false, is_lean: false };
     let cases = (0..).map(|seed| Case::draw(&mut Dice::Seeded(seed), profile));
@@ -38,7 +49,6 @@ pub fn run(seconds: u64, pause_milliseconds: u64) {
     let (began, mut samples) = (Instant::now(), Vec::new());
     let rounds = cases.iter().cycle().take_while(|_| began.elapsed().as_secs() < seconds).map(|case| {
         samples.push(sample());
-        std::thread::sleep(Duration::from_millis(pause_milliseconds));
         case.steps.as_slice()
     });
     let outcome = world::run_rounds(Setup { concurrent: true, keep_bytes: 64 * MIB, ..Setup::default() }, rounds);

@@ -6,8 +6,8 @@ mod scale;
 fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["flat", seconds, pause] => flat::run(seconds.parse().unwrap(), pause.parse().unwrap()),
+        ["flat", seconds] => flat::run(seconds.parse().unwrap()),
         ["scale"] => scale::run(),
-        _ => panic!("usage: rdmalloc-soak flat SECONDS PAUSE_MILLISECONDS | scale"),
+        _ => panic!("usage: rdmalloc-soak flat SECONDS | scale"),
     }
 }
