@@ -175,6 +175,10 @@ impl Registry {
                 Kind::KeptLarge => Verdict::ReuseForLargeBlocks,
                 _ => Verdict::Reuse,
             });
+            // One region keeps such a span held, and thousands may lie over it.
+            if freed == Freed::HeldSpan && verdict != Verdict::Reuse {
+                break;
+            }
         }
         (verdict, users)
     }

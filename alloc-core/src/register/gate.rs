@@ -33,8 +33,12 @@ impl Users {
         Self(1 << (thread_index % USER_BITS))
     }
 
-    pub const fn meets(self, other: Self) -> bool {
-        self.0 & other.0 != 0
+    pub fn bits(mut self) -> impl Iterator<Item = usize> {
+        core::iter::from_fn(move || {
+            let lowest = core::num::NonZeroU64::new(self.0)?.trailing_zeros();
+            self.0 &= self.0 - 1;
+            Some(lowest as usize)
+        })
     }
 }
 

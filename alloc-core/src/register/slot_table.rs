@@ -72,13 +72,14 @@ pub struct Table {
 }
 
 pub struct Tables {
-    newest: Option<&'static Table>,
+    /// For each bit of [`Users`], the list of the tables that share it, so that a scan visits no other.
+    newest: [Option<&'static Table>; USER_BITS],
     idle: Option<&'static Table>,
     pub count: usize,
 }
 
 impl Tables {
-    pub const EMPTY: Self = Self { newest: None, idle: None, count: 0 };
+    pub const EMPTY: Self = Self { newest: [None; _], idle: None, count: 0 };
 }
 
 static OWN_TABLE: Isolated<thread::Key> = Isolated(thread::Key::new(at_thread_exit));
@@ -107,8 +108,9 @@ fn new_table() -> Option<&'static Table> {
         seat.thread_index.set(&registry, registry.tables.count as u32);
         seat.table.set(&registry, Some(table));
     }
+    let bit = registry.tables.count % USER_BITS;
     registry.tables.count += 1;
-    let older = registry.tables.newest.replace(table);
+    let older = registry.tables.newest[bit].replace(table);
     table.older.set(&registry, older);
     Some(table)
 }
@@ -159,9 +161,9 @@ fn next_vacant_seat(current: &'static Seat) -> Option<&'static Seat> {
 impl Registry {
     /// The leases in the slots of these threads, and perhaps some of others.
     pub fn slot_claims(&self, users: Users) -> impl Iterator<Item = Claim> {
-        let newest = self.tables.newest.filter(|_| users != Users::default());
-        core::iter::successors(newest, |table| table.older.get(self))
-            .filter(move |table| table.seats[0].user().meets(users))
+        users
+            .bits()
+            .flat_map(|bit| core::iter::successors(self.tables.newest[bit], |table| table.older.get(self)))
             .flat_map(|table| &table.seats[..table.used.load(Acquire)])
             .filter_map(|seat| seat.slot.scan())
     }
