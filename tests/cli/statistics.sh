@@ -22,6 +22,11 @@ the_summary_survives_a_closed_stderr() {
   says err "rdmalloc: ls, pid"
 }
 
+only_a_lasting_subshell_prints_a_summary() {
+  exits 0 rdmalloc run --stats -- bash -c '(:); (:); (until ((SECONDS > 2)); do :; done); :'
+  expect_equal "$(grep -c "rdmalloc: bash, pid" err)" 2
+}
+
 only_rank_0_speaks() {
   export RDMALLOC_STATS=1 RDMALLOC_REUSE=kepe
   for variable in SLURM_PROCID OMPI_COMM_WORLD_RANK PMI_RANK; do
@@ -134,7 +139,7 @@ a_folder_that_cannot_be_written_costs_one_warning() {
 }
 
 checks statistics_are_off_by_default the_summary_has_the_figures the_summary_survives_a_closed_stderr \
-  only_rank_0_speaks the_file_agrees_with_mallinfo2_and_malloc_info \
+  only_a_lasting_subshell_prints_a_summary only_rank_0_speaks the_file_agrees_with_mallinfo2_and_malloc_info \
   the_file_has_the_fields_of_the_fixture_and_the_manual files_are_named_by_job_host_rank_and_pid \
   an_odd_command_name_is_valid_json a_killed_job_leaves_what_it_had a_forked_child_writes_its_own_file \
   the_sampler_does_not_outlive_the_programs_threads the_sampler_takes_none_of_the_programs_descriptors \

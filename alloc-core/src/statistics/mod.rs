@@ -32,6 +32,7 @@ struct Record {
     started_unix_ms: u64,
     /// Whether the process has reached `exit`.
     finished: bool,
+    is_forked: bool,
     identity: Identity,
     latest: Sample,
     history: History,
@@ -47,6 +48,7 @@ static STATE: Isolated<State> = Isolated(State {
         started_ns: 0,
         started_unix_ms: 0,
         finished: false,
+        is_forked: false,
         identity: Identity::UNKNOWN,
         latest: Sample::ZERO,
         history: History::EMPTY,
@@ -96,7 +98,9 @@ extern "C" fn finish() {
     if record.has_folder {
         record.write_file().unwrap_or_else(complain);
     }
-    if prints_summary() {
+    // A wrapper script's subshells would bury the summary that was asked for.
+    let is_passing = record.is_forked && clock::since(record.started_ns) < clock::SECOND;
+    if prints_summary() && !is_passing {
         let spare_stderr = record.spare_stderr.take();
         summary::print(&record, spare_stderr);
     }
@@ -115,6 +119,7 @@ fn across_fork(phase: fork::Phase) {
     unsafe { STATE.record.force_unlock() };
     let mut record = Record::lock();
     record.begin();
+    record.is_forked = true;
     // A daemon must not keep its starter's pipe open.
     drop(record.spare_stderr.take().and_then(SpareStderr::take_back));
     sampler::forget();
