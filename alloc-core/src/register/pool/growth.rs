@@ -16,6 +16,7 @@ use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
 
 const DEFAULT_INITIAL_BYTES: usize = 2 * MIB;
+const LEASED: Error = Error::new(libc::EBUSY, "the pool still has a lease");
 
 impl Pool {
     /// Opens a pool, and registers its first memory. The domain cannot close before it.
@@ -142,7 +143,9 @@ impl Pool {
             let excess = needed.saturating_sub(cap - stock.total_bytes);
             (excess <= stock.empty_bytes()).then(|| stock.withdraw_empty(excess))
         });
-        self.remove_chunks(setup, in_the_way.ok_or(is_full)?)?;
+        // A loose lease keeps its chunk, though not its block.
+        let unless_leased = |error: Error| if error == LEASED { is_full } else { error };
+        self.remove_chunks(setup, in_the_way.ok_or(is_full)?).map_err(unless_leased)?;
         let total = self.with_stock(|stock| stock.total_bytes);
         let ample = total.min(whole_units(registry::lock().window_cap(setup.domain))).max(SLICE);
         let mut length = ample.min(longest).min(cap - total).max(needed);
@@ -209,7 +212,7 @@ impl Pool {
 fn deregister(domain: &Domain, chunk: &'static Chunk) -> Result<(), Error> {
     let (registry, region) = (registry::lock(), chunk.region());
     if registry.lease_count(region) > 0 {
-        return Err(Error::new(libc::EBUSY, "the pool still has a lease"));
+        return Err(LEASED);
     }
     let (mut registry, outcome) = drain::deregister(registry, domain, region);
     outcome.inspect_err(|_| registry.move_to(region, Stage::Active))?;
