@@ -278,3 +278,29 @@ CASE(threads_never_fail_while_the_cap_has_room) {
     for (size_t i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
     EXPECT_OK(rdmalloc_pool_close(pool));
 }
+
+static void *free_block(void *block) {
+    free(block);
+    return NULL;
+}
+
+CASE(the_least_pool_is_a_page_and_reuses_its_one_free_block) {
+    struct rig rig = open_rig(NULL);
+    EXPECT_ERROR(rdmalloc_pool_open(rig.domain, POOL_OPTIONS(.max_bytes = 4 * KIB - 1), &pool), EINVAL, "max_bytes");
+    OPEN_POOL(rig, .max_bytes = 4 * KIB);
+    char *block = block_of(64);
+    EXPECT_EQ(fill_with(64), 63);
+    on_another_thread(free_block, block);
+    EXPECT(block_of(64) == block);
+}
+
+CASE(more_blocks_are_freed_than_a_threads_cache_takes) {
+    static size_t *blocks[500];
+    OPEN_POOL(open_rig(NULL), .access = LOCAL);
+    for (int round = 0; round < 3; round++) {
+        for (size_t i = 0; i < COUNT(blocks); i++) *(blocks[i] = (size_t *)block_of(64)) = i;
+        for (size_t i = 0; i < COUNT(blocks); i++) EXPECT_EQ(*blocks[i], i);
+        for (size_t i = 0; i < COUNT(blocks); i++) free(blocks[i]);
+    }
+    EXPECT_OK(rdmalloc_pool_close(pool));
+}

@@ -12,6 +12,7 @@ import array
 import json
 import os
 import random
+import re
 import select
 import shlex
 import signal
@@ -69,7 +70,7 @@ def passes(command: str, variables: dict[str, str], limit: float, descriptors: t
         status = process.wait()
         output.seek(0)
         # A program of C cases says how each went, and exits with 0.
-        return status == 0 and not output.read(5).startswith(b"fail\t") if in_time else None
+        return status == 0 and not re.search(rb"^(fail|skip)\t", output.read(), re.M) if in_time else None
 
 
 def trace(command: str) -> Test:

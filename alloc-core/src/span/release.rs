@@ -155,7 +155,9 @@ fn release_surplus() -> usize {
 }
 
 fn is_worth_unmapping(span: &Span) -> bool {
-    span.len() >= LIMITS.unmap_from.load(Relaxed)
+    // An island would never grow to that length, and its going leaves no hole.
+    let is_island = || [span.start() - 1, span.extent().end].into_iter().all(|beside| map::span_at(beside).is_none());
+    span.len() >= LIMITS.unmap_from.load(Relaxed) || is_island()
 }
 
 /// False if the system refuses, as under `mlockall`; the span is then still the caller's.

@@ -153,3 +153,14 @@ CASE(an_acquire_during_madvise_leaves_no_stale_key_behind) {
     }
     expect_transfers(rig, pages, LENGTH);
 }
+
+CASE(progress_is_needed_only_after_an_unmap) {
+    struct rig rig = open_watching(KEEP), unwatching = open_rig(NULL);
+    char *pages = map_pages(NULL, LENGTH);
+    keys_of(rig, pages, LENGTH, LOCAL);
+    EXPECT(!rdmalloc_domain_needs_progress(rig.domain));
+    munmap(pages, LENGTH);
+    EXPECT_SOON(rdmalloc_domain_needs_progress(rig.domain) || !stats_of(rig).regions);
+    EXPECT(!rdmalloc_domain_needs_progress(unwatching.domain));
+    EXPECT_SOON(!rdmalloc_domain_progress(rig.domain) && !rdmalloc_domain_needs_progress(rig.domain));
+}

@@ -101,3 +101,13 @@ CASE(a_closed_domains_record_serves_the_next) {
     for (int i = 0; i < 20; i++) EXPECT_OK(rdmalloc_domain_close(open_rig(NULL).domain));
     EXPECT_EQ(heap_stats().metadata_bytes, metadata);
 }
+
+CASE(a_refused_invalidate_evicts_nothing) {
+    struct rig rig = open_rig(NULL);
+    char *block = malloc(MIB);
+    rdmalloc_lease lease = lease_of(rig, block, MIB, REMOTE);
+    EXPECT_ERROR(rdmalloc_invalidate(block, 1), EBUSY, "leased");
+    rdmalloc_release(&lease);
+    keys_of(rig, block, MIB, REMOTE);
+    EXPECT_EQ(rig.device->calls, 1);
+}

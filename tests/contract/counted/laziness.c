@@ -1,6 +1,8 @@
 /* How long an unused region stays, and which thread takes it away. */
 #include "ledger.h"
 
+#include <time.h>
+
 #define MILLISECOND UINT64_C(1000000)
 
 POLICY_CASE(at_release_nothing_stays_registered) {
@@ -80,4 +82,37 @@ POLICY_CASE(a_trim_leaves_no_freed_memory_registered) {
     rdmalloc_trim();
     EXPECT_EQ(rig.device->regions, 0);
     EXPECT_EQ(heap_stats().waiting_bytes, 0);
+}
+
+CASE(kept_regions_over_freed_blocks_decay_though_their_spans_are_in_use) {
+    EXPECT_OK(rdmalloc_set("RDMALLOC_DECAY", "30ms"));
+    struct rig rig = OPEN_RIG(.reuse = KEEP);
+    char *block = malloc(64), *neighbour = malloc(64);
+    EXPECT(span_of(block).span == span_of(neighbour).span);
+    keys_of(rig, block, 64, LOCAL);
+    keys_of(rig, block, 64, LOCAL | RDMALLOC_RELAXED_ORDERING);
+    free(block);
+    EXPECT_SOON(!rdmalloc_domain_progress(rig.domain) && rig.device->regions == 0);
+}
+
+static uint64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000 * MILLISECOND + time.tv_nsec;
+}
+
+/* A busy machine may hold the thread up for the idle time, so only the rounds that were quick count. */
+CASE(the_idle_time_runs_from_the_last_release) {
+    struct rig rig = OPEN_RIG(.idle_ns = 60 * MILLISECOND);
+    char *block = malloc(MIB);
+    for (int quick_rounds = 0; quick_rounds < 40;) {
+        uint64_t began = now();
+        keys_of(rig, block, MIB, LOCAL);
+        sleep_ms(4);
+        EXPECT_OK(rdmalloc_domain_progress(rig.domain));
+        if (now() - began > 30 * MILLISECOND) continue;
+        EXPECT_EQ(rig.device->regions, 1);
+        quick_rounds++;
+    }
+    EXPECT_SOON(!rdmalloc_domain_progress(rig.domain) && rig.device->regions == 0);
 }

@@ -96,3 +96,21 @@ CASE(on_demand_paging_needs_verbs) {
     rdmalloc_domain *domain;
     EXPECT_ERROR(device_open_domain(device_create(), OPTIONS(.flags = RDMALLOC_ON_DEMAND), &domain), ENOTSUP, "verbs");
 }
+
+static int state_of(void *unused, const rdmalloc_region_info *region) {
+    (void)unused;
+    return region->state;
+}
+
+CASE(a_region_waits_and_is_then_stranded_in_the_walk_and_the_totals) {
+    struct rig rig = OPEN_RIG(.flags = RDMALLOC_DEFER), all = {0};
+    char *block = malloc(MIB);
+    keys_of(rig, block, MIB, LOCAL);
+    free(block);
+    EXPECT(stats_of(all).waiting_bytes == MIB && !stats_of(all).stranded_bytes);
+    rig.device->dereg_error = EIO;
+    EXPECT_ERROR(rdmalloc_domain_progress(rig.domain), EIO, "");
+    EXPECT_EQ(rdmalloc_walk_regions(rig.domain, state_of, NULL), RDMALLOC_REGION_STRANDED);
+    EXPECT(!stats_of(all).waiting_bytes && stats_of(all).stranded_bytes == MIB);
+    EXPECT(stats_of(all).max_regions == SIZE_MAX && stats_of(all).max_region_length == SIZE_MAX);
+}

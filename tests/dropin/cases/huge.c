@@ -84,3 +84,13 @@ CASE(a_sparse_array_stays_sparse) {
     for (size_t i = 0; i < touches; i++) array[i * 16 * MIB] = 1;
     EXPECT_THAT(status_bytes("RssAnon"), <, before + 8 * MIB + (always ? touches * 2 * MIB : 0));
 }
+
+CASE(a_freed_mapping_with_no_neighbours_is_unmapped_however_short) {
+    char *block = malloc(64 * MIB);
+    EXPECT(realloc(block, 4 * MIB) == block);
+    malloc_trim(0);
+    size_t mapped = status_bytes("VmSize");
+    free(block);
+    malloc_trim(0);
+    EXPECT_THAT(status_bytes("VmSize"), <=, mapped - 4 * MIB);
+}
