@@ -183,6 +183,10 @@ pub fn invalidate(address: *const u8, length: usize) -> Result<(), Error> {
 
 /// Deregisters and gives back all freed memory that it can, and returns how many bytes that was.
 pub fn trim() -> usize {
+    background::paused(trim_now)
+}
+
+fn trim_now() -> usize {
     registry::lock().each_domain(|registry, domain| {
         registry.retry_stranded(domain);
         registry.expire(domain);

@@ -116,3 +116,23 @@ CASE(the_idle_time_runs_from_the_last_release) {
     }
     EXPECT_SOON(!rdmalloc_domain_progress(rig.domain) && rig.device->regions == 0);
 }
+
+static _Atomic bool is_in_a_slow_call;
+
+static void be_slow(struct device *device) {
+    is_in_a_slow_call = device->calls_elsewhere > 0;
+    sleep_ms(50);
+}
+
+CASE(a_trim_waits_for_the_background_thread_to_finish) {
+    struct rig rig = OPEN_RIG(.reuse = KEEP, .flags = RDMALLOC_BACKGROUND);
+    char *block = memset(malloc(16 * MIB), 1, 16 * MIB);
+    keys_of(rig, block, 16 * MIB, LOCAL);
+    size_t resident = status_bytes("RssAnon");
+    rig.device->during_call = be_slow;
+    EXPECT_OK(rdmalloc_set("RDMALLOC_DECAY", "100ms"));
+    free(block);
+    EXPECT_SOON(is_in_a_slow_call || !rig.device->regions);
+    rdmalloc_trim();
+    EXPECT(!rig.device->regions && status_bytes("RssAnon") < resident - 12 * MIB);
+}

@@ -51,8 +51,6 @@ CASE(under_revoke_a_large_block_waits_until_its_owner_has_let_go) {
 }
 
 CASE(a_trim_asks_and_takes_the_pages_only_from_an_owner_that_lets_go) {
-    /* Or it may have the pages in hand as the trim goes by. */
-    EXPECT_EQ(rdmalloc_set("RDMALLOC_BACKGROUND", "off"), 0);
     char *block = filled(MIB, 1);
     struct ibv_mr *mr = region_over(block, MIB);
     free(block);
