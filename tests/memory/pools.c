@@ -304,3 +304,25 @@ CASE(more_blocks_are_freed_than_a_threads_cache_takes) {
     }
     EXPECT_OK(rdmalloc_pool_close(pool));
 }
+
+static void *take_a_block(void *unused) {
+    (void)unused;
+    return block_of(64);
+}
+
+CASE(each_thread_has_a_cache_of_its_own) {
+    OPEN_POOL(open_rig(NULL), .access = LOCAL);
+    char *block = block_of(64);
+    free(block);
+    EXPECT(on_another_thread(take_a_block, NULL) != block && block_of(64) == block);
+}
+
+static void expect_no_block(void *block) {
+    EXPECT_ERROR(rdmalloc_pool_alloc(pool, 64, 0, &block, NULL), EPERM, "fork");
+}
+
+CASE(a_child_gets_no_block_from_its_parents_cache) {
+    OPEN_POOL(open_rig(NULL), .access = LOCAL);
+    free(block_of(64));
+    in_a_child(expect_no_block, NULL);
+}

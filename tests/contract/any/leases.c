@@ -173,3 +173,15 @@ POLICY_CASE(the_leases_of_seventy_threads_are_all_seen) {
     }
     EXPECT_OK(rdmalloc_domain_close(rig.domain));
 }
+
+CASE(a_hit_holds_a_small_block_in_its_second_life) {
+    struct rig rig = OPEN_RIG(.reuse = KEEP);
+    char *block = malloc(64);
+    for (int i = 0; i < 3; i++) keys_of(rig, block, 64, LOCAL);
+    free(block);
+    block = reclaim(rig, block, 64);
+    mark(block, 64, 0xa5);
+    rdmalloc_lease lease = lease_of(rig, block, 64, LOCAL);
+    free(block);
+    expect_held_until_release(rig, &lease, block, 64);
+}

@@ -1,6 +1,7 @@
 /* What is special about io_uring as a backend. */
 #include "uring.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 static void *free_it(void *block) {
@@ -65,4 +66,11 @@ CASE(what_is_not_a_ring_is_refused) {
     EXPECT_THAT(rdmalloc_domain_open_io_uring(STDIN_FILENO, 0, 0, NULL, &domain), >, 0);
     EXPECT_ERROR(rdmalloc_domain_open_io_uring(ring, UINT32_MAX, 2, NULL, &domain), EINVAL, "slot");
     EXPECT_EQ(heap_stats().domains, 0);
+}
+
+CASE(a_guard_page_beside_the_range_is_left_out) {
+    struct rig rig = open_rig(NULL);
+    char *block = aligned_alloc(page_size(), MIB);
+    EXPECT_EQ(mprotect(block, page_size(), PROT_NONE), 0);
+    expect_transfers(rig, block + MIB / 2, 4 * KIB);
 }

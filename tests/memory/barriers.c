@@ -1,0 +1,98 @@
+/* Where another thread may be in the middle of a hit or a release, a membarrier must come first. The race that it
+ * settles is too narrow to meet, so these cases count the calls. */
+#include "ledger.h"
+
+#include <linux/membarrier.h>
+#include <stdarg.h>
+#include <sys/syscall.h>
+
+static _Atomic size_t barriers;
+
+long syscall(long number, ...) {
+    long words[6], result;
+    va_list arguments;
+    va_start(arguments, number);
+    for (size_t i = 0; i < COUNT(words); i++) words[i] = va_arg(arguments, long);
+    va_end(arguments);
+    register long r10 __asm__("r10") = words[3], r8 __asm__("r8") = words[4], r9 __asm__("r9") = words[5];
+    __asm__ volatile("syscall"
+                     : "=a"(result)
+                     : "a"(number), "D"(words[0]), "S"(words[1]), "d"(words[2]), "r"(r10), "r"(r8), "r"(r9)
+                     : "rcx", "r11", "memory");
+    barriers += number == SYS_membarrier && (int)words[0] == MEMBARRIER_CMD_PRIVATE_EXPEDITED;
+    if (result >= 0 || result < -4095) return result;
+    errno = -result;
+    return -1;
+}
+
+static struct rig rig;
+static char *block;
+
+static void *hit(void *unused) {
+    for (int i = 0; i < 3; i++) keys_of(rig, block, MIB, LOCAL);
+    return unused;
+}
+
+static void begin(uint32_t reuse) {
+    if (syscall(SYS_membarrier, MEMBARRIER_CMD_QUERY, 0, 0) < 0) case_skip("membarrier is forbidden here");
+    rig = OPEN_RIG(.reuse = reuse);
+    block = malloc(MIB);
+    hit(NULL);
+    barriers = 0;
+}
+
+static void expect_a_barrier(struct device *device) {
+    EXPECT_THAT(barriers, >, 0);
+    device->during_call = NULL;
+}
+
+CASE(a_region_that_only_this_thread_has_hit_needs_none) {
+    begin(REVOKE);
+    free(block);
+    EXPECT(!rig.device->regions && !barriers);
+}
+
+CASE(one_comes_before_a_region_that_another_thread_has_hit_is_deregistered) {
+    begin(REVOKE);
+    on_another_thread(hit, NULL);
+    rig.device->during_call = expect_a_barrier;
+    EXPECT_OK(rdmalloc_domain_flush(rig.domain));
+    EXPECT(!rig.device->during_call);
+}
+
+CASE(one_comes_before_it_is_revoked) {
+    begin(REVOKE);
+    on_another_thread(hit, NULL);
+    rdmalloc_lease lease = lease_of(rig, block, MIB, LOCAL);
+    rig.device->during_call = expect_a_barrier;
+    EXPECT_OK(rdmalloc_release_revoke(&lease));
+    EXPECT(!rig.device->during_call);
+}
+
+CASE(one_follows_a_free_under_a_hits_lease) {
+    begin(KEEP);
+    lease_of(rig, block, MIB, LOCAL);
+    free(block);
+    EXPECT_THAT(barriers, >, 0);
+}
+
+static pthread_barrier_t all_have_hit;
+
+static void *hit_and_wait(void *unused) {
+    hit(NULL);
+    pthread_barrier_wait(&all_have_hit);
+    return unused;
+}
+
+CASE(one_is_needed_once_threads_share_their_bits) {
+    pthread_t threads[32];
+    begin(REVOKE);
+    pthread_barrier_init(&all_have_hit, NULL, COUNT(threads));
+    for (size_t i = 0; i < COUNT(threads); i++) EXPECT_EQ(pthread_create(&threads[i], NULL, hit_and_wait, NULL), 0);
+    for (size_t i = 0; i < COUNT(threads); i++) pthread_join(threads[i], NULL);
+    block = malloc(MIB);
+    hit(NULL);
+    rig.device->during_call = expect_a_barrier;
+    free(block);
+    EXPECT(!rig.device->during_call);
+}
