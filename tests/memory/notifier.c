@@ -203,3 +203,15 @@ CASE(a_program_that_closes_the_descriptor_loses_only_the_caching) {
     EXPECT(!is_cached(map_pages(pages, LENGTH), LENGTH));
     EXPECT_EQ(read(ends[0], &byte, 1), 1);
 }
+
+CASE(an_uncached_region_does_not_vouch_for_its_mapping) {
+    watch_new_pages();
+    /* A hole on either side keeps it from merging with a mapping that is watched. */
+    char *other = map_pages(NULL, 3 * LENGTH) + LENGTH;
+    EXPECT(!munmap(other - LENGTH, LENGTH) && !munmap(other + LENGTH, LENGTH));
+    rdmalloc_lease exact = lease_with(rig, other, LENGTH, REMOTE, RDMALLOC_ACQUIRE_EXACT);
+    expect_transfers(rig, other, LENGTH);
+    EXPECT(mmap(other, LENGTH, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == other);
+    expect_transfers(rig, other, LENGTH);
+    rdmalloc_release(&exact);
+}

@@ -135,3 +135,20 @@ POLICY_CASE(hits_and_malloc_go_on_during_a_slow_registration) {
     sem_post(&may_leave);
     pthread_join(slow, NULL);
 }
+
+static void *read_statistics_for_good(void *unused) {
+    for (;;) heap_stats();
+    return unused;
+}
+
+static void expect_no_regions(void *unused) {
+    (void)unused;
+    EXPECT_EQ(heap_stats().regions, 0);
+}
+
+CASE(a_fork_waits_for_a_thread_that_is_in_the_cache) {
+    pthread_t thread;
+    keys_of(open_rig(NULL), malloc(MIB), MIB, LOCAL);
+    EXPECT_EQ(pthread_create(&thread, NULL, read_statistics_for_good, NULL), 0);
+    for (int i = 0; i < 200; i++) in_a_child(expect_no_regions, NULL);
+}
