@@ -61,8 +61,8 @@ impl Oracle {
         assert!(self.regions.iter().any(|region| region.key == key), "{key:?} was deregistered twice");
         let region = strike_out(&mut self.regions, |region| region.key == key);
         if !succeeded {
-            // A pool goes on using its region.
-            let is_stranded = !region.is_of_pool();
+            // A pool goes on using its region, unless it is failing to open.
+            let is_stranded = !region.is_of_pool() || super::call::current().name == "pool_open";
             self.regions.push(Region { is_stranded, is_spent: is_stranded, ..region });
         }
     }
