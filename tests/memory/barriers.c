@@ -76,20 +76,9 @@ CASE(one_follows_a_free_under_a_hits_lease) {
     EXPECT_THAT(barriers, >, 0);
 }
 
-static pthread_barrier_t all_have_hit;
-
-static void *hit_and_wait(void *unused) {
-    hit(NULL);
-    pthread_barrier_wait(&all_have_hit);
-    return unused;
-}
-
 CASE(one_is_needed_once_threads_share_their_bits) {
-    pthread_t threads[32];
     begin(REVOKE);
-    pthread_barrier_init(&all_have_hit, NULL, COUNT(threads));
-    for (size_t i = 0; i < COUNT(threads); i++) EXPECT_EQ(pthread_create(&threads[i], NULL, hit_and_wait, NULL), 0);
-    for (size_t i = 0; i < COUNT(threads); i++) pthread_join(threads[i], NULL);
+    on_threads_at_once(32, hit, NULL, 0);
     block = malloc(MIB);
     hit(NULL);
     rig.device->during_call = expect_a_barrier;

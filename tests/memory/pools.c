@@ -279,18 +279,13 @@ CASE(threads_never_fail_while_the_cap_has_room) {
     EXPECT_OK(rdmalloc_pool_close(pool));
 }
 
-static void *free_block(void *block) {
-    free(block);
-    return NULL;
-}
-
 CASE(the_least_pool_is_a_page_and_reuses_its_one_free_block) {
     struct rig rig = open_rig(NULL);
     EXPECT_ERROR(rdmalloc_pool_open(rig.domain, POOL_OPTIONS(.max_bytes = 4 * KIB - 1), &pool), EINVAL, "max_bytes");
     OPEN_POOL(rig, .max_bytes = 4 * KIB);
     char *block = block_of(64);
     EXPECT_EQ(fill_with(64), 63);
-    on_another_thread(free_block, block);
+    on_another_thread(free_it, block);
     EXPECT(block_of(64) == block);
 }
 

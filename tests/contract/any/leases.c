@@ -1,8 +1,6 @@
 /* Guarantee 3: a lease outlives free. */
 #include "rig.h"
 
-#include <pthread.h>
-
 /* The block is gone for the program, but its bytes are still the device's. */
 static void expect_held_until_release(struct rig rig, rdmalloc_lease *lease, char *block, size_t size) {
     malloc_trim(0);
@@ -145,25 +143,12 @@ POLICY_CASE(a_lease_survives_its_thread_and_moves_to_another) {
     EXPECT_OK(rdmalloc_domain_close(rig.domain));
 }
 
-static pthread_barrier_t all_have_acquired;
-
-static void *acquire_and_wait(void *job) {
-    allocate_and_acquire(job);
-    pthread_barrier_wait(&all_have_acquired);
-    return NULL;
-}
-
 /* More threads than a region has bits to tell apart. */
 POLICY_CASE(the_leases_of_seventy_threads_are_all_seen) {
     struct rig rig = OPEN_RIG(.reuse = reuse);
     struct handover jobs[70];
-    pthread_t threads[COUNT(jobs)];
-    pthread_barrier_init(&all_have_acquired, NULL, COUNT(jobs));
-    for (size_t i = 0; i < COUNT(jobs); i++) {
-        jobs[i] = (struct handover){.rig = rig, .size = 256};
-        EXPECT_EQ(pthread_create(&threads[i], NULL, acquire_and_wait, &jobs[i]), 0);
-    }
-    for (size_t i = 0; i < COUNT(jobs); i++) pthread_join(threads[i], NULL);
+    for (size_t i = 0; i < COUNT(jobs); i++) jobs[i] = (struct handover){.rig = rig, .size = 256};
+    on_threads_at_once(COUNT(jobs), allocate_and_acquire, jobs, sizeof *jobs);
     for (size_t i = 0; i < COUNT(jobs); i++) free(jobs[i].block);
     for (size_t i = 0; i < COUNT(jobs); i++) {
         EXPECT_OK(rdmalloc_domain_flush(rig.domain));

@@ -29,11 +29,6 @@ CASE(keep_follows_revoke_for_a_small_block_with_remote_rights) {
     FOR_EACH_SMALL_SIZE(size) expect_dead_before_reuse(rig, size, REMOTE);
 }
 
-static void *free_it(void *block) {
-    free(block);
-    return NULL;
-}
-
 CASE(revoke_holds_when_another_thread_frees) {
     struct rig rig = OPEN_RIG(.reuse = REVOKE);
     FOR_EACH_SIZE(size) {

@@ -1,5 +1,7 @@
 #include "rig.h"
 
+#include <pthread.h>
+
 #include <stdio.h>
 #include <sys/mman.h>
 
@@ -160,4 +162,35 @@ void expect_withheld(const void *start, size_t length) {
     EXPECT(!allocate_over(start, length, length));
     EXPECT(!allocate_over(start, length, 2000));
     EXPECT(!allocate_over(start, length, 2 * MIB));
+}
+
+void *free_it(void *block) {
+    free(block);
+    return NULL;
+}
+
+struct member {
+    pthread_t thread;
+    pthread_barrier_t *all_are_done;
+    void *(*function)(void *), *job;
+};
+
+static void *work_and_wait(void *argument) {
+    struct member *member = argument;
+    member->function(member->job);
+    pthread_barrier_wait(member->all_are_done);
+    return NULL;
+}
+
+void on_threads_at_once(size_t count, void *(*function)(void *), void *jobs, size_t job_size) {
+    struct member members[count];
+    pthread_barrier_t all_are_done;
+    pthread_barrier_init(&all_are_done, NULL, count);
+    for (size_t i = 0; i < count; i++) {
+        void *job = jobs ? (char *)jobs + i * job_size : NULL;
+        members[i] = (struct member){.all_are_done = &all_are_done, .function = function, .job = job};
+        EXPECT_EQ(pthread_create(&members[i].thread, NULL, work_and_wait, &members[i]), 0);
+    }
+    for (size_t i = 0; i < count; i++) pthread_join(members[i].thread, NULL);
+    pthread_barrier_destroy(&all_are_done);
 }

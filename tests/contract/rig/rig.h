@@ -75,6 +75,11 @@ void device_marks(struct rig rig, const rdmalloc_keys *keys, void *block, size_t
 /* Acquires the block, and fails unless the device and the CPU see each other's writes. */
 void expect_transfers(struct rig rig, void *block, size_t length);
 
+/* free, as the body of a thread. */
+void *free_it(void *block);
+/* Runs the function on `count` threads that are all alive at once, each with its own element of `jobs`. */
+void on_threads_at_once(size_t count, void *(*function)(void *), void *jobs, size_t job_size);
+
 /* Allocates blocks of `size`, up to some tens of MiB, until one overlaps the range. Frees the others. */
 char *allocate_over(const void *start, size_t length, size_t size);
 /* The same for memory that may wait for the domain to make progress. Fails if it never comes back. */

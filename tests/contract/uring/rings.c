@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-static void *free_it(void *block) {
+static void *free_and_trim(void *block) {
     free(block);
     malloc_trim(0);
     return NULL;
@@ -17,7 +17,7 @@ POLICY_CASE(other_threads_free_the_buffers_of_a_single_issuer_ring) {
         for (int round = 0; round < 3; round++) {
             char *block = malloc(size);
             expect_transfers(rig, block, size);
-            on_another_thread(free_it, block);
+            on_another_thread(free_and_trim, block);
             if (round) EXPECT_OK(rdmalloc_domain_progress(rig.domain));
         }
     }
