@@ -3,7 +3,7 @@
 
 use super::on_demand;
 use crate::os::symbols::Library;
-use crate::os::{Error, Isolated, errno, launcher};
+use crate::os::{Error, Isolated, Once, errno, launcher};
 use crate::register::{Device, Domain, Flags, Keys, Options};
 use core::ffi::{c_int, c_uint, c_void};
 use core::mem::{MaybeUninit, transmute};
@@ -42,6 +42,7 @@ pub struct DeviceAttributes {
 const OPTIONAL_ACCESS: c_uint = 0x3ff0_0000;
 const ACCESS_ON_DEMAND: c_uint = 1 << 6;
 
+#[derive(Clone, Copy)]
 struct Functions {
     reg_mr: unsafe extern "C" fn(*mut c_void, *mut c_void, usize, c_uint) -> *mut MemoryRegion,
     reg_mr_iova2: Option<unsafe extern "C" fn(*mut c_void, *mut c_void, usize, u64, c_uint) -> *mut MemoryRegion>,
@@ -51,11 +52,10 @@ struct Functions {
 
 struct State {
     library: Library,
-    functions: spin::Once<Functions>,
+    functions: Once<Functions>,
 }
 
-static STATE: Isolated<State> =
-    Isolated(State { library: Library::new(c"libibverbs.so.1"), functions: spin::Once::new() });
+static STATE: Isolated<State> = Isolated(State { library: Library::new(c"libibverbs.so.1"), functions: Once::empty() });
 
 /// The libibverbs that domains call.
 pub fn library() -> &'static Library {
@@ -63,8 +63,8 @@ pub fn library() -> &'static Library {
 }
 
 #[expect(clippy::missing_transmute_annotations, reason = "the fields give the types")]
-fn functions() -> Option<&'static Functions> {
-    STATE.functions.get().or_else(|| {
+fn functions() -> Option<Functions> {
+    STATE.functions.get().copied().or_else(|| {
         let (symbol, version) = (|name, version| library().symbol(name, version), c"IBVERBS_1.1");
         // SAFETY: the symbols of these versions have these types.
         let found = unsafe {
@@ -75,7 +75,8 @@ fn functions() -> Option<&'static Functions> {
                 query_device: transmute(symbol(c"ibv_query_device", version)?),
             }
         };
-        Some(STATE.functions.call_once(|| found))
+        STATE.functions.offer(found);
+        Some(found)
     })
 }
 

@@ -8,7 +8,7 @@ use super::block::Block;
 use super::thread_heap::Tag;
 use super::{large, roster};
 use crate::os::settings::CHECK;
-use crate::os::{Extent, Isolated, MIB, SpinLock, fork, text};
+use crate::os::{Extent, Isolated, Lock, MIB, fork, text};
 use crate::span::{Span, State, map, store};
 
 const PATTERN: u64 = 0xdfdf_dfdf_dfdf_dfdf;
@@ -44,13 +44,13 @@ impl Quarantine {
 
 /// They are apart because a large block's leaving may release pages, which a small `free` must not.
 struct Quarantines {
-    small: SpinLock<Quarantine>,
-    large: SpinLock<Quarantine>,
+    small: Lock<Quarantine>,
+    large: Lock<Quarantine>,
 }
 
 static QUARANTINES: Isolated<Quarantines> = {
     const EMPTY: Quarantine = Quarantine { blocks: [Extent::at(0, 0); _], oldest: 0, count: 0, bytes: 0 };
-    Isolated(Quarantines { small: SpinLock::new(EMPTY), large: SpinLock::new(EMPTY) })
+    Isolated(Quarantines { small: Lock::new(EMPTY), large: Lock::new(EMPTY) })
 };
 
 #[inline]
@@ -66,7 +66,7 @@ pub(super) fn across_fork(phase: fork::Phase) {
 }
 
 /// Lets the oldest blocks go until `arrival` fits, and adds it. With none, lets all go.
-fn rotate(quarantine: &SpinLock<Quarantine>, arrival: Option<Extent>, let_go: fn(Extent)) {
+fn rotate(quarantine: &Lock<Quarantine>, arrival: Option<Extent>, let_go: fn(Extent)) {
     loop {
         let mut ring = quarantine.lock();
         let Some(leaving) = ring.make_room(arrival.map_or(MAX_BYTES + 1, Extent::len)) else {

@@ -5,7 +5,7 @@
 
 use super::thread_heap::ThreadHeap;
 use crate::os::tls::Word;
-use crate::os::{Isolated, SpinLock, fork, settings, thread};
+use crate::os::{Isolated, Lock, fork, settings, thread};
 use core::cell::Cell;
 use core::ffi::c_void;
 use core::ptr;
@@ -57,7 +57,7 @@ struct Lists {
 }
 
 struct Roster {
-    lists: SpinLock<Lists>,
+    lists: Lock<Lists>,
     exit: thread::Key,
     /// The rest is relaxed. This one spares a look under the lock, and may be a moment old.
     stocked_count: AtomicUsize,
@@ -67,7 +67,7 @@ struct Roster {
 }
 
 static ROSTER: Isolated<Roster> = Isolated(Roster {
-    lists: SpinLock::new(Lists { newest: None, stocked: IdleQueue::EMPTY, bare: IdleQueue::EMPTY }),
+    lists: Lock::new(Lists { newest: None, stocked: IdleQueue::EMPTY, bare: IdleQueue::EMPTY }),
     exit: thread::Key::new(at_thread_exit),
     stocked_count: AtomicUsize::new(0),
     freed_elsewhere: AtomicIsize::new(0),

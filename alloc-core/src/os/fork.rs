@@ -3,8 +3,8 @@
 //! One set of handlers serves all layers. It is registered as early as possible, so that it takes
 //! our locks after other libraries have taken theirs.
 
-use super::{Isolated, SpinLock, meta, thread};
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use super::{Isolated, Lock, meta};
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
@@ -22,24 +22,19 @@ pub enum Rank {
     Heap,
 }
 
-/// Passes the phase to [`SpinLock::across_fork`] of each lock; in the child, also repairs state.
+/// Passes the phase to [`Lock::across_fork`] of each lock; in the child, also repairs state.
 pub type Hooks = fn(Phase);
 
 struct State {
     /// Held from before a fork to after it, so that the same hooks run on both sides.
-    one_fork: SpinLock<()>,
-    hooks: SpinLock<[Option<Hooks>; Rank::Heap as usize + 1]>,
-    // Both are relaxed: one only elects a thread, and the other matters only to the thread that wrote it.
+    one_fork: Lock<()>,
+    hooks: Lock<[Option<Hooks>; Rank::Heap as usize + 1]>,
+    /// Relaxed: it only elects a thread.
     installed: AtomicBool,
-    forking_thread: AtomicUsize,
 }
 
-static STATE: Isolated<State> = Isolated(State {
-    one_fork: SpinLock::new(()),
-    hooks: SpinLock::new([None; _]),
-    installed: AtomicBool::new(false),
-    forking_thread: AtomicUsize::new(0),
-});
+static STATE: Isolated<State> =
+    Isolated(State { one_fork: Lock::new(()), hooks: Lock::new([None; _]), installed: AtomicBool::new(false) });
 
 /// Call this before the first use of the locks, with no lock held. It may allocate.
 pub fn register(rank: Rank, hooks: Hooks) {
@@ -55,17 +50,12 @@ pub fn register(rank: Rank, hooks: Hooks) {
     }
 }
 
-pub(super) fn holds_all_locks() -> bool {
-    STATE.forking_thread.load(Relaxed) == thread::id()
-}
-
 extern "C" fn before() {
     STATE.one_fork.across_fork(Phase::Before);
     let hooks = *STATE.hooks.lock();
     hooks.iter().flatten().for_each(|hooks| hooks(Phase::Before));
     meta::across_fork(Phase::Before);
     STATE.hooks.across_fork(Phase::Before);
-    STATE.forking_thread.store(thread::id(), Relaxed);
 }
 
 extern "C" fn in_parent() {
@@ -77,7 +67,6 @@ extern "C" fn in_child() {
 }
 
 fn after(phase: Phase) {
-    STATE.forking_thread.store(0, Relaxed);
     STATE.hooks.across_fork(phase);
     meta::across_fork(phase);
     let hooks = *STATE.hooks.lock();

@@ -1,65 +1,67 @@
-//! The lock for short critical sections. It is never held across a system call or a backend call.
+//! The lock for short critical sections. A waiter spins for a moment, and then sleeps on a futex.
+//!
+//! The lock's word names the thread that holds it. That is how `fork` tells the locks that it must wait for from one
+//! that its own thread holds, in code that a signal handler has interrupted.
 
-use super::{errno, fork};
+use super::clock::MILLISECOND;
+use super::{fork, thread};
 use core::cell::UnsafeCell;
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
-use spin::mutex::{SpinMutex, SpinMutexGuard};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use spin::mutex::SpinMutex;
+use spin::relax::{RelaxStrategy, Spin};
 
-pub struct SpinLock<T> {
-    mutex: SpinMutex<()>,
+/// Zeroed memory is an unlocked lock.
+pub struct Lock<T> {
+    raw: RawLock,
     value: UnsafeCell<T>,
 }
 
 // SAFETY: the value is reached only through a guard, of which there is one at a time.
-unsafe impl<T: Send> Sync for SpinLock<T> {}
+unsafe impl<T: Send> Sync for Lock<T> {}
 
 pub struct Guard<'a, T> {
-    lock: &'a SpinLock<T>,
-    /// `None` in the forking thread, which holds the mutex already.
-    _held: Option<SpinMutexGuard<'a, ()>>,
+    lock: &'a Lock<T>,
+    /// False in the forking thread, which keeps the lock until the fork is over.
+    unlocks: bool,
     _exclusive: PhantomData<&'a mut T>,
+    _stays_on_its_thread: PhantomData<*const ()>,
 }
 
-impl<T> SpinLock<T> {
+impl<T> Lock<T> {
     pub const fn new(value: T) -> Self {
-        Self { mutex: SpinMutex::new(()), value: UnsafeCell::new(value) }
+        Self {
+            raw: RawLock { word: AtomicUsize::new(FREE), spinner: SpinMutex::new(()) },
+            value: UnsafeCell::new(value),
+        }
     }
 
     #[inline]
     pub fn lock(&self) -> Guard<'_, T> {
-        let held = self.mutex.try_lock().or_else(|| wait_for(&self.mutex));
-        Guard { lock: self, _held: held, _exclusive: PhantomData }
+        self.guard(self.raw.try_take(0) || self.raw.take_slowly())
+    }
+
+    /// `None` if any thread holds the lock, this one included.
+    #[inline]
+    pub fn try_lock(&self) -> Option<Guard<'_, T>> {
+        self.raw.try_take(0).then(|| self.guard(true))
+    }
+
+    #[inline]
+    fn guard(&self, unlocks: bool) -> Guard<'_, T> {
+        Guard { lock: self, unlocks, _exclusive: PhantomData, _stays_on_its_thread: PhantomData }
     }
 
     /// For a [`fork::Hooks`]: takes the lock before the fork, and gives it up afterwards.
     pub fn across_fork(&self, phase: fork::Phase) {
         match phase {
-            fork::Phase::Before => core::mem::forget(wait_for(&self.mutex)),
-            // SAFETY: this thread took the mutex in `Phase::Before`, and forgot the guard.
-            fork::Phase::Parent | fork::Phase::Child => unsafe { self.mutex.force_unlock() },
+            fork::Phase::Before => self.raw.take_for_fork(),
+            fork::Phase::Parent if self.raw.is_held_for_own_fork() => self.raw.give_up(),
+            fork::Phase::Parent => {}
+            fork::Phase::Child => self.raw.free_in_child(),
         }
-    }
-}
-
-#[cold]
-fn wait_for(mutex: &SpinMutex<()>) -> Option<SpinMutexGuard<'_, ()>> {
-    const SPINS_BEFORE_YIELD: usize = 128;
-    loop {
-        for _ in 0..SPINS_BEFORE_YIELD {
-            if !mutex.is_locked()
-                && let Some(held) = mutex.try_lock()
-            {
-                return Some(held);
-            }
-            core::hint::spin_loop();
-        }
-        // Other libraries' fork handlers allocate while ours hold every lock.
-        if fork::holds_all_locks() {
-            return None;
-        }
-        // SAFETY: no preconditions.
-        errno::preserved(|| unsafe { libc::sched_yield() });
     }
 }
 
@@ -68,7 +70,7 @@ impl<T> Deref for Guard<'_, T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: this thread holds the mutex, and never locks it twice.
+        // SAFETY: this thread holds the lock, and never locks it twice.
         unsafe { &*self.lock.value.get() }
     }
 }
@@ -78,5 +80,142 @@ impl<T> DerefMut for Guard<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: as in `deref`.
         unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+impl<T> Drop for Guard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.unlocks {
+            self.lock.raw.give_up();
+        }
+    }
+}
+
+const FREE: usize = 0;
+/// A thread may be asleep on the word.
+const AWAITED: usize = 1;
+/// The holder took the lock in order to fork.
+const FOR_FORK: usize = 2;
+
+struct RawLock {
+    /// `FREE`, or the holder's [`thread::id`] with the flags above. Taking it acquires and giving it up releases; no
+    /// other access publishes anything.
+    word: AtomicUsize,
+    /// Held by the one waiter that spins. More would only take the word's cache line from the holder.
+    spinner: SpinMutex<()>,
+}
+
+fn holder(word: usize) -> usize {
+    word & !(AWAITED | FOR_FORK)
+}
+
+impl RawLock {
+    #[inline]
+    fn try_take(&self, flags: usize) -> bool {
+        self.word.compare_exchange(FREE, thread::id() | flags, Acquire, Relaxed).is_ok()
+    }
+
+    #[inline]
+    fn give_up(&self) {
+        if self.word.swap(FREE, Release) & AWAITED != 0 {
+            self.wake();
+        }
+    }
+
+    #[cold]
+    fn wake(&self) {
+        thread::wake_one(&self.word);
+    }
+
+    /// False if this thread has the lock already for a fork, as when another library's fork handler allocates.
+    #[cold]
+    fn take_slowly(&self) -> bool {
+        !self.is_held_for_own_fork() && self.wait(0, |_| true)
+    }
+
+    /// Takes the lock, unless `is_worth_waiting_for` its holder says no.
+    fn wait(&self, flags: usize, is_worth_waiting_for: impl Fn(usize) -> bool) -> bool {
+        // A wake-up is late if a signal handler interrupts the thread that owes it, and that handler may wait for us.
+        const LONGEST_SLEEP: u64 = 20 * MILLISECOND;
+        if self.spin(flags) {
+            return true;
+        }
+        // Others may be asleep too, so whoever has slept takes the lock as awaited.
+        while !self.try_take(flags | AWAITED) {
+            let word = self.word.load(Relaxed);
+            if word != FREE && self.word.compare_exchange(word, word | AWAITED, Relaxed, Relaxed).is_ok() {
+                if !is_worth_waiting_for(holder(word)) {
+                    return false;
+                }
+                thread::wait_while(&self.word, (word | AWAITED) as u32, Some(LONGEST_SLEEP));
+            }
+        }
+        true
+    }
+
+    fn spin(&self, flags: usize) -> bool {
+        const SPINS: usize = 128;
+        let Some(_spinning) = self.spinner.try_lock() else { return false };
+        (0..SPINS).any(|_| {
+            Spin::relax();
+            self.word.load(Relaxed) == FREE && self.try_take(flags)
+        })
+    }
+
+    fn is_held_for_own_fork(&self) -> bool {
+        self.word.load(Relaxed) & !AWAITED == thread::id() | FOR_FORK
+    }
+
+    fn take_for_fork(&self) {
+        let _ = self.try_take(FOR_FORK) || self.wait(FOR_FORK, |holder| holder != thread::id());
+    }
+
+    /// The other threads are gone. Only code of this thread that a signal interrupted may still hold the lock.
+    fn free_in_child(&self) {
+        if self.word.load(Relaxed) & !AWAITED != thread::id() {
+            self.word.store(FREE, Relaxed);
+        }
+        if self.spinner.is_locked() {
+            // SAFETY: it guards no data.
+            unsafe { self.spinner.force_unlock() };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+    use super::*;
+    use crate::os::clock;
+
+    #[test]
+    fn zeroed_memory_is_an_unlocked_lock() {
+        // SAFETY: the promise under test.
+        let lock: Lock<u8> = unsafe { core::mem::zeroed() };
+        let held = lock.try_lock();
+        assert!(held.is_some() && lock.try_lock().is_none());
+        drop(held);
+        assert!(lock.try_lock().is_some());
+    }
+
+    #[test]
+    fn no_update_is_lost() {
+        let lock = Lock::new(0);
+        let count = || (0..50_000).for_each(|_| *lock.lock() += 1);
+        std::thread::scope(|scope| (0..8).for_each(|_| _ = scope.spawn(count)));
+        assert_eq!(*lock.lock(), 8 * 50_000);
+    }
+
+    #[test]
+    fn a_waiter_sleeps() {
+        let lock = Lock::new(());
+        std::thread::scope(|scope| {
+            let held = lock.lock();
+            let waiter = scope.spawn(|| (drop(lock.lock()), clock::of_thread()).1);
+            clock::sleep(300 * MILLISECOND);
+            drop(held);
+            assert!(waiter.join().unwrap() < 30 * MILLISECOND);
+        });
     }
 }

@@ -5,7 +5,7 @@
 
 use super::pages::HUGE_PAGE;
 use super::settings::HUGE_PAGES;
-use super::{Extent, Isolated, KIB, MIB, SLICE, SpinLock, fork, pages};
+use super::{Extent, Isolated, KIB, Lock, MIB, SLICE, fork, pages};
 use core::alloc::Layout;
 use core::cell::Cell;
 use core::ptr::NonNull;
@@ -17,8 +17,7 @@ struct Arena {
 }
 
 /// Also guards every [`Slab`]. No other lock is taken under it.
-static ARENA: Isolated<SpinLock<Arena>> =
-    Isolated(SpinLock::new(Arena { unused: Extent::at(0, 0), mapped: 0, in_tables: 0 }));
+static ARENA: Isolated<Lock<Arena>> = Isolated(Lock::new(Arena { unused: Extent::at(0, 0), mapped: 0, in_tables: 0 }));
 
 pub(super) fn across_fork(phase: fork::Phase) {
     ARENA.across_fork(phase);

@@ -13,6 +13,7 @@ pub mod limits;
 mod lock;
 pub(crate) mod mappings;
 pub mod meta;
+mod once;
 pub mod pages;
 pub(crate) mod radix;
 pub mod settings;
@@ -27,7 +28,8 @@ pub(crate) mod userfault;
 pub use error::{Error, Limit};
 pub use extent::Extent;
 pub use isolated::Isolated;
-pub use lock::{Guard, SpinLock};
+pub use lock::{Guard, Lock};
+pub use once::Once;
 pub(crate) use turn::{Turn, TurnGuard};
 
 pub const KIB: usize = 1 << 10;

@@ -1,32 +1,38 @@
 //! Threads: their identity, their exit, sleeping and waking, and starting our own.
 
-use super::{Error, clock, errno};
+use super::{Error, clock, errno, tls};
 use core::ffi::{CStr, c_void};
 use core::mem::MaybeUninit;
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
-/// Never zero, unique among running threads, and the same in a forked child.
+/// Never zero, unique among running threads, and the same in a forked child. Its low three bits are zero.
+#[inline]
 pub fn id() -> usize {
-    // SAFETY: no preconditions.
-    unsafe { libc::pthread_self() as usize }
+    tls::thread_pointer()
 }
 
+/// An atomic that threads can sleep on. The kernel looks at its first 32 bits.
+pub trait Futex {}
+impl Futex for AtomicU32 {}
+#[cfg(target_endian = "little")]
+impl Futex for AtomicUsize {}
+
 /// Sleeps while `word` holds `value`, for at most `timeout` nanoseconds. It may wake early.
-pub fn wait_while(word: &AtomicU32, value: u32, timeout: Option<u64>) {
+pub fn wait_while(word: &impl Futex, value: u32, timeout: Option<u64>) {
     let timeout = timeout.map(clock::timespec);
     futex(word, libc::FUTEX_WAIT, value, timeout.as_ref().map_or(ptr::null(), ptr::from_ref));
 }
 
-pub fn wake_one(word: &AtomicU32) {
+pub fn wake_one(word: &impl Futex) {
     futex(word, libc::FUTEX_WAKE, 1, ptr::null());
 }
 
-fn futex(word: &AtomicU32, operation: libc::c_int, value: u32, timeout: *const libc::timespec) {
+fn futex(word: &impl Futex, operation: libc::c_int, value: u32, timeout: *const libc::timespec) {
     let operation = operation | libc::FUTEX_PRIVATE_FLAG;
     // SAFETY: `word` is valid, and `timeout` valid or null.
-    errno::preserved(|| unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, value, timeout) });
+    errno::preserved(|| unsafe { libc::syscall(libc::SYS_futex, ptr::from_ref(word), operation, value, timeout) });
 }
 
 /// A pointer for each thread, which is passed to a function when that thread exits.

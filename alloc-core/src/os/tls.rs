@@ -88,7 +88,7 @@ fn offset() -> usize {
 }
 
 #[inline(always)]
-fn thread_pointer() -> usize {
+pub(super) fn thread_pointer() -> usize {
     let pointer;
     // SAFETY: the ABI keeps the thread pointer there.
     unsafe {

@@ -162,9 +162,8 @@ impl Domain {
             notifier::start()?;
         }
         barrier::prepare();
-        if !SHARED.static_data.is_completed() {
-            let segments = image::writable_segments();
-            SHARED.static_data.call_once(|| segments);
+        if SHARED.static_data.get().is_none() {
+            SHARED.static_data.offer(image::writable_segments());
         }
         let reuse = options.reuse.unwrap_or(if REUSE.is("keep") { Reuse::Keep } else { Reuse::Revoke });
         let charges_huge_pages = budget::adapt_to(&device);

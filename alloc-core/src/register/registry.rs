@@ -10,7 +10,7 @@ use super::slot_table::Tables;
 use super::{Domain, DomainStats};
 use crate::os::image::Segments;
 use crate::os::meta::Slab;
-use crate::os::{Extent, Guard, Isolated, SpinLock, fork};
+use crate::os::{self, Extent, Guard, Isolated, Once, fork};
 use core::cell::UnsafeCell;
 use core::marker::PhantomData;
 
@@ -43,15 +43,15 @@ pub struct Registry {
 }
 
 pub struct Shared {
-    registry: SpinLock<Registry>,
+    registry: os::Lock<Registry>,
     pub regions: Slab<Region>,
     pub records: Slab<Record>,
     /// Written before the first domain opens.
-    pub static_data: spin::Once<Segments>,
+    pub static_data: Once<Segments>,
 }
 
 pub static SHARED: Isolated<Shared> = Isolated(Shared {
-    registry: SpinLock::new(Registry {
+    registry: os::Lock::new(Registry {
         regions: Intervals::new(),
         leases: Intervals::new(),
         limbo: RegionQueue::new(QueueAdapter::NEW),
@@ -71,7 +71,7 @@ pub static SHARED: Isolated<Shared> = Isolated(Shared {
     }),
     regions: Slab::new(),
     records: Slab::new(),
-    static_data: spin::Once::new(),
+    static_data: Once::empty(),
 });
 
 pub type Lock = Guard<'static, Registry>;

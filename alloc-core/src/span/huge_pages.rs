@@ -8,7 +8,7 @@
 use super::{HUGE, State, map, store};
 use crate::os::pages::{self, HUGE_PAGE};
 use crate::os::settings::HUGE_PAGES;
-use crate::os::{Extent, Isolated, MIB, SpinLock, fork};
+use crate::os::{Extent, Isolated, Lock, MIB, fork};
 
 /// Below this many resident pages a process is small, and one huge page would show.
 const SMALL_PROCESS_PAGES: usize = 192;
@@ -22,7 +22,7 @@ struct History {
     discouraged: bool,
 }
 
-static HISTORY: Isolated<SpinLock<History>> = Isolated(SpinLock::new(History {
+static HISTORY: Isolated<Lock<History>> = Isolated(Lock::new(History {
     last_mapping: Extent::at(0, 0),
     is_sparse: false,
     proven_bytes: 0,

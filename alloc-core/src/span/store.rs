@@ -6,7 +6,7 @@
 use super::descriptor::Fate;
 use super::free_spans::FreeSpans;
 use super::{Purpose, QueueAdapter, Span, SpanQueue, State, grow, holder, map, search};
-use crate::os::{Extent, Guard, Isolated, SpinLock, fork, meta};
+use crate::os::{Extent, Guard, Isolated, Lock, fork, meta};
 
 /// The most descriptors that one operation takes.
 const SPARES_NEEDED: usize = 3;
@@ -23,7 +23,7 @@ pub struct Store {
     pub peak_large_bytes: usize,
 }
 
-static STORE: Isolated<SpinLock<Store>> = Isolated(SpinLock::new(Store {
+static STORE: Isolated<Lock<Store>> = Isolated(Lock::new(Store {
     free: FreeSpans::new(),
     spares: SpanQueue::new(QueueAdapter::NEW),
     spare_count: 0,

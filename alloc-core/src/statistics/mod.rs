@@ -11,20 +11,19 @@ mod sampler;
 mod summary;
 
 use crate::os::clock::{self, MILLISECOND};
-use crate::os::{Isolated, errno, fork, settings};
+use crate::os::{Guard, Isolated, Lock, errno, fork, settings};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use file::Folder;
 use history::History;
 use identity::{Identity, Lossy};
 use sample::Sample;
-use spin::mutex::{SpinMutex, SpinMutexGuard};
 use summary::SpareStderr;
 
 struct State {
     /// Relaxed: it only elects the thread that starts.
     started: AtomicBool,
-    /// Held while the file is written, so waiters sleep. A fork does not wait for it, as the child begins anew.
-    record: SpinMutex<Record>,
+    /// Held while the file is written. A fork does not wait for it, as the child begins anew.
+    record: Lock<Record>,
 }
 
 struct Record {
@@ -44,7 +43,7 @@ struct Record {
 /// All zeros, so that it takes no room in the library's file.
 static STATE: Isolated<State> = Isolated(State {
     started: AtomicBool::new(false),
-    record: SpinMutex::new(Record {
+    record: Lock::new(Record {
         started_ns: 0,
         started_unix_ms: 0,
         finished: false,
@@ -115,9 +114,9 @@ fn across_fork(phase: fork::Phase) {
     if phase != fork::Phase::Child {
         return;
     }
-    // SAFETY: whichever thread held it does not exist here, and `begin` resets all that the sampler writes.
-    unsafe { STATE.record.force_unlock() };
-    let mut record = Record::lock();
+    // The sampler may have held the lock, but `begin` resets all that it writes.
+    STATE.record.across_fork(phase);
+    let Some(mut record) = STATE.record.try_lock() else { return };
     record.begin();
     record.is_forked = true;
     // A daemon must not keep its starter's pipe open.
@@ -126,13 +125,8 @@ fn across_fork(phase: fork::Phase) {
 }
 
 impl Record {
-    fn lock() -> SpinMutexGuard<'static, Self> {
-        loop {
-            match STATE.record.try_lock() {
-                Some(record) => return record,
-                None => clock::sleep(MILLISECOND),
-            }
-        }
+    fn lock() -> Guard<'static, Self> {
+        STATE.record.lock()
     }
 
     /// Makes this the record of a process that starts now.

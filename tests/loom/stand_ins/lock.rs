@@ -1,17 +1,17 @@
-//! The spin lock, over loom's mutex.
+//! The lock, over loom's mutex.
 
 use crate::execution::{self, Handle};
 use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
 
-pub struct SpinLock<T>(Handle, UnsafeCell<T>);
+pub struct Lock<T>(Handle, UnsafeCell<T>);
 
 // SAFETY: the value is reached only through a guard, of which there is one at a time.
-unsafe impl<T: Send> Sync for SpinLock<T> {}
+unsafe impl<T: Send> Sync for Lock<T> {}
 
 pub struct Guard<'a, T>(&'a mut T, loom::sync::MutexGuard<'static, ()>);
 
-impl<T> SpinLock<T> {
+impl<T> Lock<T> {
     pub const fn new(value: T) -> Self {
         Self(Handle::new(0), UnsafeCell::new(value))
     }
@@ -20,6 +20,12 @@ impl<T> SpinLock<T> {
         let held = execution::mutex(&self.0).lock().unwrap();
         // SAFETY: this thread holds the mutex.
         Guard(unsafe { &mut *self.1.get() }, held)
+    }
+
+    pub fn try_lock(&self) -> Option<Guard<'_, T>> {
+        let held = execution::mutex(&self.0).try_lock().ok()?;
+        // SAFETY: this thread holds the mutex.
+        Some(Guard(unsafe { &mut *self.1.get() }, held))
     }
 
     pub fn across_fork(&self, _: super::fork::Phase) {

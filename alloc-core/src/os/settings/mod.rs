@@ -8,7 +8,7 @@ pub use glibc::means_never;
 pub use parse::{AUTO, Kind, UNLIMITED};
 pub use table::*;
 
-use super::{Error, Isolated, launcher, text};
+use super::{Error, Isolated, clock, launcher, text};
 use core::ffi::CStr;
 use core::fmt::{self, Write};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -48,7 +48,7 @@ fn load_now(even_without_environment: bool) -> bool {
     }
     if STATE.loading.swap(true, Relaxed) {
         while !STATE.loaded.load(Acquire) {
-            core::hint::spin_loop();
+            clock::sleep(clock::MILLISECOND / 10);
         }
         return true;
     }

@@ -4,7 +4,7 @@ use super::chunk::{Block, Chunk};
 use super::shape::{MAX_CHUNK, Shape, UNIT};
 use super::stock::{ChunkList, Stock};
 use super::{Caches, Pool, PoolOptions, Setup};
-use crate::os::{Error, Extent, Limit, MIB, SLICE, SpinLock, TurnGuard, barrier, meta};
+use crate::os::{Error, Extent, Limit, Lock, MIB, SLICE, TurnGuard, barrier, meta};
 use crate::register::acquire::{Mode, Request};
 use crate::register::drain::{self, Permit};
 use crate::register::place::Place;
@@ -54,7 +54,7 @@ impl Pool {
             }
             drop(registry);
             let (lent_bytes, is_inherited, turn, setup, waiting_bytes, older) = Default::default();
-            let (caches, stock) = (Caches::new(), SpinLock::new(Stock::new()));
+            let (caches, stock) = (Caches::new(), Lock::new(Stock::new()));
             let pool = Pool { caches, stock, lent_bytes, is_inherited, turn, setup, waiting_bytes, older };
             let pool = meta::leak(pool).ok_or(Error::NO_MEMORY)?;
             let mut registry = registry::lock();

@@ -20,7 +20,7 @@ pub(super) use freeing::free;
 
 use super::registry::{Locked, Registry};
 use super::{Access, Domain, Keys};
-use crate::os::{Error, SpinLock, Turn};
+use crate::os::{Error, Lock, Turn};
 use cache::Caches;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::Relaxed;
@@ -51,7 +51,7 @@ struct Setup {
 pub struct Pool {
     /// First, so that the line that every call reads is far from the lock.
     caches: Caches,
-    stock: SpinLock<Stock>,
+    stock: Lock<Stock>,
     /// The bytes that are out of the stock. Relaxed: it changes under the stock's lock.
     lent_bytes: AtomicUsize,
     /// Relaxed: it is set while the child has one thread.

@@ -5,13 +5,13 @@ use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use rdmalloc_core::os::meta::Slab;
-use rdmalloc_core::os::{SpinLock, fork};
+use rdmalloc_core::os::{Lock, fork};
 
 const SHARDS: usize = 64;
 const CHAINS_A_SHARD: usize = 63;
 
 type Link<T> = Option<Record<T>>;
-type Shard<T> = SpinLock<[Chain<T>; CHAINS_A_SHARD]>;
+type Shard<T> = Lock<[Chain<T>; CHAINS_A_SHARD]>;
 
 struct Fields<T: 'static> {
     key: usize,
@@ -123,7 +123,7 @@ pub struct Table<T: 'static> {
 impl<T> Table<T> {
     pub const fn new() -> Self {
         Self {
-            shards: [const { SpinLock::new([const { Chain(None) }; _]) }; _],
+            shards: [const { Lock::new([const { Chain(None) }; _]) }; _],
             slab: Slab::new(),
             is_used: AtomicBool::new(false),
         }
