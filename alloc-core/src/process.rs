@@ -1,6 +1,6 @@
 //! What concerns the whole process.
 
-use crate::os::{Error, settings};
+use crate::os::{Error, settings, worker};
 use crate::span::{background, map};
 use crate::{heap, register, statistics};
 
@@ -8,6 +8,7 @@ use crate::{heap, register, statistics};
 pub fn start() {
     settings::load_at_last();
     heap::start();
+    worker::sponsor();
     background::start_if_asked();
     statistics::start();
 }
@@ -17,7 +18,7 @@ pub fn set(name: &str, value: &str) -> Result<(), Error> {
     settings::find(name).ok_or(Error::new(libc::ENOENT, "there is no such setting"))?.set(value)?;
     start();
     register::apply_settings();
-    background::wake();
+    background::follow_settings();
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 //! One set of handlers serves all layers. It is registered as early as possible, so that it takes
 //! our locks after other libraries have taken theirs.
 
-use super::{Isolated, Lock, meta};
+use super::{Isolated, Lock, meta, worker};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,6 +63,7 @@ extern "C" fn in_parent() {
 }
 
 extern "C" fn in_child() {
+    worker::forget_in_child();
     after(Phase::Child);
 }
 

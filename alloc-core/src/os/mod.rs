@@ -24,6 +24,7 @@ pub mod thread;
 pub(crate) mod tls;
 mod turn;
 pub(crate) mod userfault;
+pub(crate) mod worker;
 
 pub use error::{Error, Limit};
 pub use extent::Extent;

@@ -5,7 +5,7 @@
 //! other call goes around libc, so that no hook ever runs inside `malloc`.
 
 use super::tls::Word;
-use super::{Extent, MIB, errno};
+use super::{Extent, MIB, errno, thread};
 use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_NONE, PROT_READ, PROT_WRITE, c_int, c_void};
 
 /// A transparent huge page over 4 KiB pages. With larger ones it is merely a good alignment.
@@ -24,7 +24,7 @@ fn pointer(range: Extent) -> *mut c_void {
 fn hooked(call: impl FnOnce() -> isize) -> bool {
     let before = Word::InHook.get();
     Word::InHook.set(1);
-    let outcome = errno::checked(call);
+    let outcome = thread::uncancellable(|| errno::checked(call));
     Word::InHook.set(before);
     outcome.is_ok()
 }

@@ -1,6 +1,6 @@
 //! Functions of libraries that may be absent. Every look-up may allocate.
 
-use super::errno;
+use super::{errno, thread};
 use core::ffi::{CStr, c_char, c_void};
 use core::num::NonZeroUsize;
 use core::ptr::NonNull;
@@ -32,7 +32,7 @@ impl Library {
             // SAFETY: the name is a C string.
             let open =
                 || NonZeroUsize::new(unsafe { libc::dlopen(self.name.as_ptr(), libc::RTLD_NOW) } as usize).ok_or(());
-            let handle = self.handle.get_or_try_init(open).ok()?;
+            let handle = self.handle.get_or_try_init(|| thread::uncancellable(open)).ok()?;
             // SAFETY: the handle is open, and the names are C strings.
             NonNull::new(unsafe { dlvsym(handle.get() as *mut c_void, name.as_ptr(), version.as_ptr()) })
         })

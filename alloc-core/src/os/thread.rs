@@ -1,4 +1,4 @@
-//! Threads: their identity, their exit, sleeping and waking, and starting our own.
+//! Threads: their identity, their exit and cancellation, sleeping and waking, and starting our own.
 
 use super::{Error, clock, errno, tls};
 use core::ffi::{CStr, c_void};
@@ -33,6 +33,20 @@ fn futex(word: &impl Futex, operation: libc::c_int, value: u32, timeout: *const 
     let operation = operation | libc::FUTEX_PRIVATE_FLAG;
     // SAFETY: `word` is valid, and `timeout` valid or null.
     errno::preserved(|| unsafe { libc::syscall(libc::SYS_futex, ptr::from_ref(word), operation, value, timeout) });
+}
+
+/// Runs code that may reach a cancellation point, such as another library's. A request to cancel the thread then waits
+/// until our call has returned, since unwinding would leave our state half changed.
+pub fn uncancellable<T>(work: impl FnOnce() -> T) -> T {
+    const PTHREAD_CANCEL_DISABLE: libc::c_int = 1;
+    unsafe extern "C" {
+        safe fn pthread_setcancelstate(state: libc::c_int, before: &mut libc::c_int) -> libc::c_int;
+    }
+    let mut before = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut before);
+    let result = work();
+    pthread_setcancelstate(before, &mut 0);
+    result
 }
 
 /// A pointer for each thread, which is passed to a function when that thread exits.
@@ -86,7 +100,11 @@ impl Key {
 }
 
 /// Starts a detached thread that takes none of the program's signals. It allocates.
-pub fn spawn(name: &'static CStr, body: extern "C" fn(*mut c_void) -> *mut c_void) -> Result<(), Error> {
+pub(super) fn spawn(
+    name: &'static CStr,
+    body: extern "C" fn(*mut c_void) -> *mut c_void,
+    argument: *mut c_void,
+) -> Result<(), Error> {
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     let mut thread = 0;
     // SAFETY: each object is initialised by the first call that takes it.
@@ -101,7 +119,7 @@ pub fn spawn(name: &'static CStr, body: extern "C" fn(*mut c_void) -> *mut c_voi
             let mut attributes = MaybeUninit::uninit();
             libc::pthread_attr_init(attributes.as_mut_ptr());
             libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), stack);
-            let status = libc::pthread_create(&mut thread, attributes.as_ptr(), body, ptr::null_mut());
+            let status = libc::pthread_create(&mut thread, attributes.as_ptr(), body, argument);
             libc::pthread_attr_destroy(attributes.as_mut_ptr());
             status
         });

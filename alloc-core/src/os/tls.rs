@@ -16,6 +16,8 @@ pub enum Word {
     LeaseSlot,
     /// Whether a call that other libraries hook is on the stack.
     InHook,
+    /// What the thread is to our own threads.
+    Role,
     /// How many backend calls are on the stack.
     BackendDepth,
 }

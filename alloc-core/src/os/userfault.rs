@@ -52,6 +52,16 @@ pub enum Change {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Userfault(pub c_int);
 
+/// A watched page of our own. Dropping it makes an event, which ends a [`Userfault::wait`].
+pub struct Bell(usize);
+
+impl Drop for Bell {
+    fn drop(&mut self) {
+        // SAFETY: the page is this value's. No other library has seen it, so none needs to hear of this.
+        errno::preserved(|| unsafe { libc::syscall(libc::SYS_munmap, self.0, pages::size()) });
+    }
+}
+
 impl Userfault {
     pub fn open() -> Result<Self, Error> {
         let flags = libc::O_CLOEXEC | libc::O_NONBLOCK | USER_MODE_ONLY;
@@ -122,6 +132,15 @@ impl Userfault {
         let _ = errno::checked(|| unsafe {
             libc::syscall(libc::SYS_ppoll, &raw mut watched, 1, &raw mut timeout, ptr::null::<u8>(), 0) as isize
         });
+    }
+
+    pub fn bell(self) -> Option<Bell> {
+        let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: a new mapping, at an address of the kernel's choice.
+        let map =
+            || unsafe { libc::syscall(libc::SYS_mmap, 0usize, pages::size(), protection, flags, -1, 0usize) } as isize;
+        let bell = Bell(errno::checked(map).ok()?);
+        self.watch(Extent::at(bell.0, pages::size())).ok().map(|()| bell)
     }
 
     /// Reads some of the events that wait, which lets the threads that caused them go on.

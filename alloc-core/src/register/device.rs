@@ -2,7 +2,7 @@
 
 use super::Access;
 use crate::os::tls::Word;
-use crate::os::{Extent, errno, pages};
+use crate::os::{Extent, errno, pages, thread};
 use core::ffi::{c_int, c_uint, c_void};
 use core::ptr;
 
@@ -132,12 +132,12 @@ fn call(backend: impl FnOnce() -> c_int) -> Result<(), i32> {
     }
 }
 
-/// Runs `work` as part of a backend call: no `free` in it calls a backend, and the shim passes its
-/// verbs calls through.
+/// Runs `work` as part of a backend call: no `free` in it calls a backend, the shim passes its
+/// verbs calls through, and the thread is not cancelled.
 pub fn within_backend_call<T>(work: impl FnOnce() -> T) -> T {
     let depth = Word::BackendDepth.get();
     Word::BackendDepth.set(depth + 1);
-    let result = work();
+    let result = thread::uncancellable(work);
     Word::BackendDepth.set(depth);
     result
 }

@@ -159,7 +159,7 @@ impl Domain {
         }
         fork::start();
         if options.flags.notifier {
-            notifier::start()?;
+            notifier::domain_opened()?;
         }
         barrier::prepare();
         if SHARED.static_data.get().is_none() {
@@ -170,9 +170,17 @@ impl Domain {
         let setup = Setup { device, reuse, flags: options.flags, charges_huge_pages };
         let domain = Self::reopen(setup, options.limits).or_else(|| Self::create(setup, options.limits));
         budget::read_default();
-        background::start_unless_forbidden();
-        background::wake();
-        domain.ok_or(Error::NO_MEMORY)
+        background::domain_opened();
+        domain.ok_or(Error::NO_MEMORY).inspect_err(|_| Self::dismiss_threads(options.flags))
+    }
+
+    /// Ends those of our threads that only a domain with these flags still needed. No lock may be held.
+    pub(super) fn dismiss_threads(flags: Flags) {
+        if flags.notifier {
+            notifier::domain_closed();
+            registry::lock().hear_news();
+        }
+        background::domain_closed();
     }
 
     fn reopen(setup: Setup, limits: Limits) -> Option<&'static Domain> {
@@ -232,6 +240,7 @@ impl Domain {
         // Under the lock, or a closing could come between the two and go unseen.
         let generation = self.generation.load(Relaxed);
         drop(registry);
+        background::start_if_needed();
         let turn = self.turn.take().ok_or(Error::new(libc::EDEADLK, "a backend callback called its own domain"))?;
         let is_same = self.generation.load(Relaxed) == generation;
         is_same.then_some(turn).ok_or(Error::new(libc::EINVAL, "the domain was closed meanwhile"))

@@ -61,7 +61,7 @@ fn freed(span: &'static Span, block: Extent) {
     if is_large && !pages::is_called_back() {
         drain::tidy(if coverage.own { Permit::Everyone } else { Permit::Nobody });
         if coverage.foreign {
-            background::start_unless_forbidden();
+            background::stay_for_decay();
         }
     }
 }

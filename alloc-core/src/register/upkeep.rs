@@ -102,6 +102,7 @@ impl Domain {
             self.mark_closed(&mut registry::lock());
             Ok(())
         };
+        let flags = self.setup.get(&registry::lock()).flags;
         let outcome = close();
         if outcome.is_err() {
             drain::end_turn(self, turn);
@@ -109,7 +110,7 @@ impl Domain {
             drop(turn);
         }
         drain::tidy(Permit::Nobody);
-        outcome
+        outcome.inspect(|()| Self::dismiss_threads(flags))
     }
 }
 
@@ -229,5 +230,9 @@ pub(super) fn tick() -> u64 {
         }
     });
     drain::tidy(Permit::Background);
+    // Memory that waits for someone else's region can go only after that region has.
+    if registry::lock().foreign_regions > 0 {
+        background::stay_for_decay();
+    }
     pause
 }

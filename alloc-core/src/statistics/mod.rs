@@ -11,7 +11,7 @@ mod sampler;
 mod summary;
 
 use crate::os::clock::{self, MILLISECOND};
-use crate::os::{Guard, Isolated, Lock, errno, fork, settings};
+use crate::os::{Guard, Isolated, Lock, errno, fork, settings, thread};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use file::Folder;
 use history::History;
@@ -60,7 +60,7 @@ static STATE: Isolated<State> = Isolated(State {
 /// Starts what the settings ask for, once. With statistics off it touches nothing.
 pub(crate) fn start() {
     if (settings::STATS.is("on") || settings::STATS_DIR.path().is_some()) && !STATE.started.swap(true, Relaxed) {
-        errno::preserved(start_recording);
+        errno::preserved(|| thread::uncancellable(start_recording));
     }
 }
 
@@ -91,6 +91,10 @@ fn prints_summary() -> bool {
 }
 
 extern "C" fn finish() {
+    thread::uncancellable(finish_recording);
+}
+
+fn finish_recording() {
     let mut record = Record::lock();
     record.finished = true;
     record.take_sample();
@@ -120,8 +124,7 @@ fn across_fork(phase: fork::Phase) {
     record.begin();
     record.is_forked = true;
     // A daemon must not keep its starter's pipe open.
-    drop(record.spare_stderr.take().and_then(SpareStderr::take_back));
-    sampler::forget();
+    thread::uncancellable(|| drop(record.spare_stderr.take().and_then(SpareStderr::take_back)));
 }
 
 impl Record {

@@ -2,53 +2,34 @@
 
 use super::Record;
 use crate::os::clock::{self, MILLISECOND, SECOND};
-use crate::os::{Isolated, errno, settings, thread};
-use core::ffi::{c_uint, c_void};
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use crate::os::worker::{Job, Worker};
+use crate::os::{Isolated, settings, thread};
+use core::ffi::c_uint;
+use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 const SHORTEST_INTERVAL: u64 = 10 * MILLISECOND;
 
 struct State {
-    /// Both are relaxed, as they publish nothing else.
-    stop: AtomicU32,
-    /// The kernel's id of the thread, or 0 until it runs.
-    id: AtomicU32,
-    starter: thread::Key,
+    worker: Worker,
+    /// SeqCst: a thread that sees a wake-up's count also sees its reason.
+    wake_ups: AtomicU32,
 }
 
-static STATE: Isolated<State> =
-    Isolated(State { stop: AtomicU32::new(0), id: AtomicU32::new(0), starter: thread::Key::new(stop_and_wait) });
+/// Its work ends only with the process.
+static STATE: Isolated<State> = Isolated(State {
+    worker: Worker::new(&Job { name: c"rdmalloc-stats", has_work: || true, open: || Ok(()), run, wake, close: || {} }),
+    wake_ups: AtomicU32::new(0),
+});
 
 pub fn spawn() {
-    if settings::STATS_INTERVAL.get() == settings::UNLIMITED {
-        return;
+    if settings::STATS_INTERVAL.get() != settings::UNLIMITED && STATE.worker.start().is_err() {
+        settings::warn(format_args!("no thread can be started, so the statistics file is written only at exit"));
     }
-    if thread::spawn(c"rdmalloc-stats", run).is_err() {
-        return settings::warn(format_args!(
-            "no thread can be started, so the statistics file is written only at exit"
-        ));
-    }
-    // SAFETY: `stop_and_wait` ignores the value.
-    unsafe { STATE.starter.set(core::ptr::dangling()) };
 }
 
-/// A forked child has no sampler to wait for.
-pub fn forget() {
-    // SAFETY: null is always allowed.
-    unsafe { STATE.starter.set(core::ptr::null()) };
-}
-
-/// Runs if the thread that started the sampler ends before the process does. A process ends with its last thread, which
-/// must be one of the program's own.
-extern "C" fn stop_and_wait(_: *mut c_void) {
-    STATE.stop.store(1, Relaxed);
-    thread::wake_one(&STATE.stop);
-    // SAFETY: signal 0 only asks whether the thread exists.
-    let exists =
-        |id: u32| errno::checked(|| unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), id, 0) } as isize).is_ok();
-    while Some(STATE.id.load(Relaxed)).filter(|&id| id != 0).is_none_or(exists) {
-        clock::sleep(MILLISECOND);
-    }
+fn wake() {
+    STATE.wake_ups.fetch_add(1, SeqCst);
+    thread::wake_one(&STATE.wake_ups);
 }
 
 /// Spaces out a repeated piece of work, so that it takes little of the time however slow it is.
@@ -78,20 +59,24 @@ impl Pace {
     }
 }
 
-extern "C" fn run(_: *mut c_void) -> *mut c_void {
-    // SAFETY: no preconditions.
-    STATE.id.store(unsafe { libc::syscall(libc::SYS_gettid) } as u32, Relaxed);
+fn run() {
     leave_descriptor_table();
     let interval = settings::STATS_INTERVAL.get().max(SHORTEST_INTERVAL);
     let born = clock::precise();
     // Waiting for a core that the program is using costs nothing. Waiting for a file server is load on that server.
     let mut sampling = Pace { next: born + SHORTEST_INTERVAL, meter: clock::of_thread };
     let mut writing = Pace { next: born.saturating_add(interval), meter: clock::precise };
-    while STATE.stop.load(Relaxed) == 0 {
-        thread::wait_while(&STATE.stop, 0, Some(sampling.next.min(writing.next).saturating_sub(clock::precise())));
+    loop {
+        let wake_ups = STATE.wake_ups.load(SeqCst);
+        if !STATE.worker.goes_on() {
+            return;
+        }
+        let pause = sampling.next.min(writing.next).saturating_sub(clock::precise());
+        thread::wait_while(&STATE.wake_ups, wake_ups, Some(pause));
         let mut record = Record::lock();
         if record.finished {
-            break;
+            (sampling.next, writing.next) = (u64::MAX, u64::MAX);
+            continue;
         }
         // The first samples come faster, so that a short run has a shape too.
         let young = (clock::since(born) / 4).clamp(SHORTEST_INTERVAL, interval);
@@ -99,7 +84,6 @@ extern "C" fn run(_: *mut c_void) -> *mut c_void {
         // A failure leaves the last good file, and is reported at exit if it lasts.
         writing.run_if_due(interval, || _ = record.write_file());
     }
-    core::ptr::null_mut()
 }
 
 /// Gives this thread an empty table of its own, so that its files never take a number that the program expects.

@@ -1,8 +1,8 @@
 //! Identity, exit handlers and futexes, for loom's threads.
 
-use super::{Error, sync};
+use super::sync;
 use crate::execution;
-use core::ffi::{CStr, c_void};
+use core::ffi::c_void;
 use std::cell::RefCell;
 
 type AtExit = unsafe extern "C" fn(*mut c_void);
@@ -71,6 +71,6 @@ pub fn wake_one(word: &dyn core::any::Any) {
     }
 }
 
-pub fn spawn(_: &'static CStr, _: extern "C" fn(*mut c_void) -> *mut c_void) -> Result<(), Error> {
-    Err(Error::new(libc::EAGAIN, "only a scenario starts threads"))
+pub fn uncancellable<T>(work: impl FnOnce() -> T) -> T {
+    work()
 }

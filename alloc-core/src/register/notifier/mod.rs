@@ -15,7 +15,7 @@ mod inbox;
 mod reader;
 
 pub(super) use discards::Discards;
-pub(super) use reader::{forget_in_child, has_news, start};
+pub(super) use reader::{domain_closed, domain_opened, forget_in_child, has_news};
 
 use super::intervals::Search;
 use super::region::Kind;

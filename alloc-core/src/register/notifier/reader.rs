@@ -1,14 +1,14 @@
-//! The thread that reads the kernel's events, for the rest of the process's life.
+//! The thread that reads the kernel's events, while a domain with the notifier is open.
 //!
 //! A thread that changes a watched mapping sleeps until its event is read, with whatever locks it
-//! has. So the reader takes no lock, allocates nothing, and leaves all work to others.
+//! has. So the reader takes no lock that they could have, allocates nothing, and leaves all work to others.
 
 use super::inbox::Inbox;
 use crate::os::clock::{self, MILLISECOND, SECOND};
-use crate::os::userfault::Userfault;
-use crate::os::{Error, Isolated, thread};
+use crate::os::userfault::{Change, Userfault};
+use crate::os::worker::{Job, Worker};
+use crate::os::{Error, Extent, Isolated, thread};
 use crate::span::background;
-use core::ffi::c_void;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 
@@ -17,7 +17,10 @@ const NOT_STARTED: i32 = -1;
 const LOST: i32 = -2;
 
 struct Reader {
-    /// The descriptor, or one of the two values above. SeqCst, for simplicity: it changes twice at most.
+    worker: Worker,
+    /// The open domains that use the notifier. SeqCst, as [`Worker`] asks.
+    domains: AtomicU32,
+    /// The descriptor, or one of the two values above. SeqCst, for simplicity: it changes only as the thread starts or ends.
     file: AtomicI32,
     /// Whether a question to the descriptor has had a strange answer. Acquires then give the notifier
     /// up, but the reader goes on, as an unmap may still wait for it. Relaxed: each asks for itself too.
@@ -30,6 +33,8 @@ struct Reader {
 }
 
 static READER: Isolated<Reader> = Isolated(Reader {
+    worker: Worker::new(&Job { name: c"rdmalloc-watch", has_work, open, run, wake, close }),
+    domains: AtomicU32::new(0),
     file: AtomicI32::new(NOT_STARTED),
     is_doubted: AtomicBool::new(false),
     identity: AtomicU64::new(0),
@@ -49,24 +54,54 @@ fn own_file() -> Option<Userfault> {
     })
 }
 
+fn has_work() -> bool {
+    READER.domains.load(SeqCst) > 0 && READER.file.load(SeqCst) != LOST
+}
+
 /// It allocates, so no lock may be held.
-pub fn start() -> Result<(), Error> {
+pub fn domain_opened() -> Result<(), Error> {
+    READER.domains.fetch_add(1, SeqCst);
+    start().inspect_err(|_| domain_closed())
+}
+
+/// After the last domain, the thread and its descriptor have gone when this returns. No lock may be held.
+pub fn domain_closed() {
+    let _ = READER.domains.fetch_update(SeqCst, SeqCst, |domains| domains.checked_sub(1));
+    READER.worker.stop_if_idle();
+}
+
+fn start() -> Result<(), Error> {
+    check_not_lost().and_then(|()| READER.worker.start())
+}
+
+fn check_not_lost() -> Result<(), Error> {
     match READER.file.load(SeqCst) {
-        NOT_STARTED => {}
-        LOST => return Err(Error::new(libc::EBADF, "the notifier has stopped, as its descriptor was closed")),
-        _ => return Ok(()),
+        LOST => Err(Error::new(libc::EBADF, "the notifier has stopped, as its descriptor was closed")),
+        _ => Ok(()),
     }
+}
+
+fn open() -> Result<(), Error> {
+    check_not_lost()?;
     let file = Userfault::open()?;
-    if READER.file.compare_exchange(NOT_STARTED, file.0, SeqCst, SeqCst).is_err() {
-        file.close();
-        return Ok(());
-    }
     READER.identity.store(file.identity().unwrap_or(0), Relaxed);
-    thread::spawn(c"rdmalloc-watch", run).inspect_err(|_| {
-        // Another thread may have begun to rely on it, so it cannot start afresh.
-        READER.file.store(LOST, SeqCst);
+    READER.is_doubted.store(false, Relaxed);
+    READER.file.store(file.0, SeqCst);
+    Ok(())
+}
+
+/// Ends every watch, so whatever is cached under one counts as gone.
+fn close() {
+    INBOX.post(Change::Gone(Extent::ALL));
+    if let Some(file) = own_file() {
+        READER.file.store(NOT_STARTED, SeqCst);
         file.close();
-    })
+    }
+}
+
+fn wake() {
+    // The event waits for the reader, which may first want the worker's lock.
+    drop(READER.worker.undisturbed(|| own_file().and_then(Userfault::bell)));
 }
 
 /// The descriptor acts on the parent's memory, and the child's mappings are not watched.
@@ -74,16 +109,21 @@ pub fn forget_in_child() {
     if let Some(file) = own_file() {
         file.close();
     }
-    if READER.file.load(SeqCst) != NOT_STARTED {
+    if READER.file.load(SeqCst) != NOT_STARTED || READER.domains.load(SeqCst) != 0 {
+        READER.domains.store(0, SeqCst);
         READER.file.store(NOT_STARTED, SeqCst);
         READER.round.store(0, SeqCst);
         READER.is_doubted.store(false, Relaxed);
     }
 }
 
-extern "C" fn run(_: *mut c_void) -> *mut c_void {
-    // The wait keeps the file open. If the program closes it meanwhile, only the timeout ends that.
-    while let Some(file) = file().inspect(|file| file.wait(SECOND)).and_then(|_| own_file()) {
+fn run() {
+    while READER.worker.goes_on() {
+        // The wait keeps the file open. If the program closes it meanwhile, only the timeout ends that.
+        let Some(file) = file().inspect(|file| file.wait(SECOND)).and_then(|_| own_file()) else {
+            READER.file.store(LOST, SeqCst);
+            continue;
+        };
         let had_news = has_news();
         READER.round.fetch_add(1, SeqCst);
         file.read().for_each(|change| INBOX.post(change));
@@ -93,8 +133,6 @@ extern "C" fn run(_: *mut c_void) -> *mut c_void {
             background::wake();
         }
     }
-    READER.file.store(LOST, SeqCst);
-    core::ptr::null_mut()
 }
 
 pub fn has_news() -> bool {
@@ -106,6 +144,7 @@ pub fn has_news() -> bool {
 pub(super) fn catch_up() -> Option<Userfault> {
     const TRIES: usize = 8;
     const PAUSE: u64 = MILLISECOND / 50;
+    start().ok()?;
     let file = file().filter(|_| !READER.is_doubted.load(Relaxed))?;
     let is_quiet = || {
         let is_quiet = file.is_quiet();

@@ -7,6 +7,7 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 use rdmalloc_core::backend::{io_uring, verbs};
 use rdmalloc_core::os::Error;
+use rdmalloc_core::os::thread;
 use rdmalloc_core::register::{Device, Domain, Flags, Keys, Limits, Options, Reuse};
 
 /// `rdmalloc_domain *`.
@@ -70,7 +71,8 @@ unsafe fn open(
     answer(|| {
         let output = given(output, "the place for the domain is NULL")?;
         // SAFETY: the caller's promise.
-        output.write(open(&unsafe { WithSize::read(options) }?.parse()?)?);
+        let options = unsafe { WithSize::read(options) }?.parse()?;
+        output.write(thread::uncancellable(|| open(&options))?);
         Ok(())
     })
 }

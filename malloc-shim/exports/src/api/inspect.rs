@@ -5,6 +5,7 @@ use super::domain::Handle;
 use super::last_error::fail;
 use super::sized::WithSize;
 use core::ffi::{c_int, c_void};
+use rdmalloc_core::os::thread;
 use rdmalloc_core::register::{self, Domain, DomainStats, RegionInfo, SpanInfo, Stats};
 
 type Visitor<T> = Option<unsafe extern "C" fn(*mut c_void, &WithSize<T>) -> c_int>;
@@ -15,7 +16,7 @@ unsafe fn walk<T>(items: impl Iterator<Item = T>, visit: Visitor<T>, context: *m
     let Some(visit) = visit else { return fail(libc::EINVAL, format_args!("the function to call is NULL")) };
     // SAFETY: the caller's promise.
     let call = |item| unsafe { visit(context, &WithSize::new(item)) };
-    items.map(call).find(|&status| status != 0).unwrap_or(0)
+    thread::uncancellable(|| items.map(call).find(|&status| status != 0)).unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]

@@ -2,7 +2,7 @@
 
 use core::ffi::c_int;
 use core::fmt;
-use rdmalloc_core::os::text::Text;
+use rdmalloc_core::os::{text::Text, thread};
 use rdmalloc_core::register;
 
 unsafe extern "C" {
@@ -51,7 +51,7 @@ export! {
 /// `stream` is open.
 unsafe fn print(stream: *mut libc::FILE, content: fmt::Arguments<'_>) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe { libc::fputs(Text::<1024>::of(content).as_c_str().as_ptr(), stream) }.min(0)
+    thread::uncancellable(|| unsafe { libc::fputs(Text::<1024>::of(content).as_c_str().as_ptr(), stream) }).min(0)
 }
 
 #[unsafe(no_mangle)]
