@@ -33,9 +33,8 @@ static inline void acquire(char *addr, size_t length, hold *held) {
     if (cache.kind == RDMALLOC) {
         NEED_RDMALLOC(rdmalloc_acquire(cache.domain, addr, length, RDMALLOC_LOCAL_WRITE, held));
     } else if (cache.kind == UCX) {
-        ucs_rcache_region_t *region;
-        NEED(ucs_rcache_get(cache.ucx, addr, length, PROT_READ | PROT_WRITE, NULL, &region) == UCS_OK);
-        held->keys.lkey = ((struct ucx_region *)region)->registration.key;
+        struct ucx_region *region = ucx_get(cache.ucx, addr, length);
+        held->keys.lkey = region->registration.key;
         held->keys.handle = region;
     } else {
         struct registration registration = find_or_register(addr, length);

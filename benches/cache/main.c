@@ -1,4 +1,5 @@
-/* scenarios-DEVICE CACHE SCENARIO: one way to cache registrations, under one way to use memory. */
+/* scenarios-DEVICE CACHE SCENARIO: one way to cache registrations, under one way to use memory.
+ * scenarios-DEVICE --ucx-version: the UCX that it was built with. */
 #include "scenarios.h"
 
 static const struct scenario {
@@ -23,6 +24,7 @@ static const struct scenario {
 
 int main(int argc, char **argv) {
     const struct scenario *scenario, *end = scenarios + COUNT(scenarios);
+    if (argc == 2 && !strcmp(argv[1], "--ucx-version")) return printf("%d.%d\n", UCP_API_MAJOR, UCP_API_MINOR) < 0;
     for (scenario = scenarios; argc == 3 && scenario < end; scenario++) {
         if (strcmp(argv[2], scenario->name)) continue;
         device_open();

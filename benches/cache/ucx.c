@@ -20,12 +20,28 @@ static void describe_region(void *context, ucs_rcache_t *cache, ucs_rcache_regio
     snprintf(text, room, "key %u", ((struct ucx_region *)region)->registration.key);
 }
 
+#if UCX_IS_RECENT
+/* Every region has the same rights, so a merged one has none to inherit. */
+static void merge_region(void *context, ucs_rcache_t *cache, void *argument, ucs_rcache_region_t *region) {
+    (void)context, (void)cache, (void)argument, (void)region;
+}
+#endif
+
 ucs_rcache_t *ucx_open(size_t max_regions) {
-    static const ucs_rcache_ops_t operations = {register_region, deregister_region, describe_region};
+    static const ucs_rcache_ops_t operations = {
+        .mem_reg = register_region,
+        .mem_dereg = deregister_region,
+#if UCX_IS_RECENT
+        .merge = merge_region,
+#endif
+        .dump_region = describe_region,
+    };
     ucs_rcache_params_t parameters = {
         .region_struct_size = sizeof(struct ucx_region),
-        .alignment = 16,
+#if !UCX_IS_RECENT
+        .alignment = UCX_ALIGNMENT,
         .max_alignment = 4 * KIB,
+#endif
         .ucm_events = UCM_EVENT_VM_UNMAPPED,
         .ucm_event_priority = 1000,
         .ops = &operations,

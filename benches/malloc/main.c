@@ -7,8 +7,9 @@ static const struct {
     const char *name;
     uint64_t (*run)(double scale);
 } workloads[] = {
-    {"small", small_blocks},     {"live-set", live_set},          {"phases", phases}, {"buffers", big_buffers},
-    {"realloc", realloc_growth}, {"pipeline", producer_consumer}, {"server", server}, {"threads", many_threads},
+    {"small", small_blocks},     {"live-set", live_set},          {"phases", phases},        {"buffers", big_buffers},
+    {"realloc", realloc_growth}, {"pipeline", producer_consumer}, {"server", server},        {"threads", many_threads},
+    {"mixed", mixed_sizes},      {"zeroed", zeroed_buffers},      {"batches", tiny_batches},
 };
 
 int main(int argc, char **argv) {

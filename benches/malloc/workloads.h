@@ -13,6 +13,9 @@ uint64_t realloc_growth(double scale);
 uint64_t producer_consumer(double scale);
 uint64_t server(double scale);
 uint64_t many_threads(double scale);
+uint64_t mixed_sizes(double scale);
+uint64_t zeroed_buffers(double scale);
+uint64_t tiny_batches(double scale);
 
 static inline size_t scaled(size_t count, double scale) { return (size_t)((double)count * scale) + 1; }
 

@@ -47,7 +47,7 @@ fn run(options: Options) -> Result<()> {
         ensure!(!options.publish, "published figures use the default settings, but {name} is {value}");
     }
 
-    let mut printed = false;
+    let (mut printed, mut withheld) = (false, Vec::new());
     for suite in options.suites() {
         let meter = LoadMeter::start()?;
         let Some(section) = suites::run(suite, &paths, &options, &allocators)? else { continue };
@@ -63,11 +63,13 @@ fn run(options: Options) -> Result<()> {
                 load * 100.0
             );
         }
-        if options.publish {
-            ensure!(!disturbed, "the machine was busy, so these figures were not published");
-            section.publish(&paths.root.join("docs"))?;
+        match (options.publish, disturbed) {
+            (true, true) => withheld.push(section.name),
+            (true, false) => section.publish(&paths.root.join("docs"))?,
+            (false, _) => {}
         }
     }
+    ensure!(withheld.is_empty(), "the machine was busy, so these suites were not published: {}", withheld.join(", "));
     if !printed {
         bail!("none of the chosen workloads runs in those suites on those allocators");
     }

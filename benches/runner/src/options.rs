@@ -4,8 +4,12 @@ use clap::{Parser, ValueEnum};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Suite {
-    /// Time and memory beside other allocators
+    /// Arrays, solvers and scientific applications, beside other allocators
+    Numerical,
+    /// General workloads, beside other allocators
     Malloc,
+    /// Three patterns that public allocator benchmarks stress, beside other allocators
+    Patterns,
     /// The registration cache beside other caches, on io_uring
     Cache,
     /// Registrations counted on Soft-RoCE, in a guest
@@ -16,7 +20,7 @@ pub enum Suite {
 #[derive(Parser)]
 #[command(after_help = format!("Workloads: {}", crate::suites::workload_names().join(" ")))]
 pub struct Options {
-    /// [default: all three; with --workloads, malloc and cache]
+    /// [default: all; with --workloads, all but softroce]
     suites: Vec<Suite>,
 
     /// Only these workloads or scenarios
@@ -27,11 +31,11 @@ pub struct Options {
     #[arg(short, long, value_delimiter = ',', value_name = "NAME,...")]
     pub allocators: Vec<String>,
 
-    /// [default: 9 for malloc, up to 7 for cache]
+    /// [default: 9, and up to 7 for cache]
     #[arg(short, long, value_parser = clap::value_parser!(u16).range(1..))]
     pub rounds: Option<u16>,
 
-    /// How much work the malloc workloads do
+    /// How much work the workloads do, outside the cache's suites
     #[arg(short, long, default_value_t = 1.0, value_parser = positive)]
     pub scale: f64,
 
@@ -54,11 +58,11 @@ pub struct Options {
 
 impl Options {
     pub fn suites(&self) -> Vec<Suite> {
-        match (self.suites.is_empty(), self.workloads.is_empty()) {
-            (false, _) => self.suites.clone(),
-            (true, true) => Suite::value_variants().to_vec(),
-            (true, false) => vec![Suite::Malloc, Suite::Cache],
+        if !self.suites.is_empty() {
+            return self.suites.clone();
         }
+        let all = Suite::value_variants().iter().copied();
+        all.filter(|&suite| self.workloads.is_empty() || suite != Suite::Softroce).collect()
     }
 
     pub fn wants(&self, workload: &str) -> bool {

@@ -10,6 +10,14 @@ pub struct Estimate {
     pub spread: f64,
 }
 
+impl Estimate {
+    /// Whether it is lower by more than both spreads, and by more than the tables' rounding.
+    pub fn is_clearly_below(self, other: Self) -> bool {
+        const ROUNDING: f64 = 0.01;
+        self.value * (1.0 + self.spread.max(ROUNDING)) < other.value * (1.0 - other.spread)
+    }
+}
+
 impl Sample {
     pub fn median(&self) -> f64 {
         let mut sorted = self.0.clone();
@@ -48,6 +56,15 @@ mod tests {
     fn one_disturbed_round_moves_neither_median_nor_spread() {
         let estimate = Sample(vec![9.0, 500.0, 10.0, 11.0, 10.0]).estimate();
         assert_eq!((estimate.value, estimate.spread), (10.0, 0.1));
+    }
+
+    #[test]
+    fn a_lead_within_the_spreads_is_no_win() {
+        let below = |value, spread| Estimate { value, spread }.is_clearly_below(Estimate { value: 1.0, spread });
+        assert_eq!(
+            [below(0.9, 0.04), below(0.9, 0.06), below(0.995, 0.0), below(1.2, 0.0)],
+            [true, false, false, false]
+        );
     }
 
     #[test]

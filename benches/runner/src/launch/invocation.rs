@@ -35,6 +35,10 @@ impl Invocation {
         self
     }
 
+    pub fn args(self, words: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        words.into_iter().fold(self, Self::arg)
+    }
+
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.environment.insert(name.into(), text(value));
         self

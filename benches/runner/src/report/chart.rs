@@ -7,8 +7,8 @@ const MARGIN: f64 = 20.0;
 const NOTE_LINE: f64 = 17.0;
 const PANEL_WIDTH: f64 = 420.0;
 const PANEL_TITLE: f64 = 26.0;
-const LABEL_WIDTH: f64 = 140.0;
-const LONGEST_BAR: f64 = 215.0;
+const LABEL_WIDTH: f64 = 160.0;
+const LONGEST_BAR: f64 = 195.0;
 const ROW: f64 = 21.0;
 
 const STYLE: &str = "text{font:13px system-ui,Helvetica,Arial,sans-serif;fill:#1f2328}\

@@ -18,7 +18,6 @@ pub struct Section {
     pub name: &'static str,
     /// The machine, the device and the rounds.
     pub conditions: String,
-    /// The last one is the summary.
     pub tables: Vec<Table>,
     pub charts: Vec<Chart>,
 }
@@ -42,9 +41,7 @@ impl Section {
     pub fn publish(&self, docs: &Path) -> Result<()> {
         let mut parts = vec![format!("{}\n", self.conditions)];
         parts.extend(self.charts.iter().map(|chart| format!("![{}](charts/{})\n", chart.title, chart.file)));
-        // A terminal is read from its end, and a page from its top.
-        let (summary, details) = self.tables.split_last().context("a section has a table")?;
-        parts.extend([summary].into_iter().chain(details).map(Table::markdown));
+        parts.extend(self.tables.iter().map(Table::markdown));
 
         let path = docs.join("benchmarks.md");
         let page = replace_between_markers(&fs::read_to_string(&path)?, self.name, &parts.join("\n"))?;
@@ -80,14 +77,6 @@ pub fn ratio(value: f64) -> String {
 pub fn with_spread(estimate: Estimate, format: fn(f64) -> String) -> String {
     let value = format(estimate.value);
     if estimate.spread == 0.0 { value } else { format!("{value} ±{:.0}%", (estimate.spread * 100.0).ceil()) }
-}
-
-pub fn verdict(meets_must: bool, meets_aim: bool) -> &'static str {
-    match (meets_must, meets_aim) {
-        (false, _) => "MISSED",
-        (true, false) => "met",
-        (true, true) => "met, and the aim",
-    }
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! What is measured.
 
+mod allocators;
 mod cache;
-mod malloc;
 
 use std::io::{IsTerminal, stderr};
 
@@ -13,14 +13,16 @@ use crate::paths::Paths;
 use crate::report::Section;
 
 pub fn workload_names() -> Vec<&'static str> {
-    let workloads = malloc::WORKLOADS.iter().map(|workload| workload.name);
+    let workloads = allocators::workloads().map(|workload| workload.name);
     workloads.chain(cache::SCENARIOS.iter().map(|scenario| scenario.name)).collect()
 }
 
 /// `None` if the options leave nothing of the suite.
 pub fn run(suite: Suite, paths: &Paths, options: &Options, allocators: &[Allocator]) -> Result<Option<Section>> {
     match suite {
-        Suite::Malloc => malloc::run(paths, options, allocators),
+        Suite::Numerical => allocators::run(&allocators::NUMERICAL, paths, options, allocators),
+        Suite::Malloc => allocators::run(&allocators::MALLOC, paths, options, allocators),
+        Suite::Patterns => allocators::run(&allocators::PATTERNS, paths, options, allocators),
         Suite::Cache => cache::run(paths, options, allocators),
         Suite::Softroce => cache::run_on_softroce(paths, options, allocators),
     }
@@ -30,9 +32,9 @@ pub fn run(suite: Suite, paths: &Paths, options: &Options, allocators: &[Allocat
 pub fn run_alone(paths: &Paths, options: &Options, allocators: &[Allocator], tool: &str) -> Result<()> {
     let [name] = &options.workloads[..] else { bail!("--under runs one workload") };
     let allocator = &allocators[0];
-    let invocation = match malloc::WORKLOADS.iter().find(|workload| workload.name == name) {
+    let invocation = match allocators::workloads().find(|workload| workload.name == name) {
         Some(workload) => workload.routes(paths, allocator, options.scale).swap_remove(0).invocation,
-        None => cache::first_invocation(paths, options, allocator)
+        None => cache::first_invocation(paths, options, allocator)?
             .with_context(|| format!("{name} has no row on {}", allocator.name))?,
     };
     Err(invocation.exec_under(tool))

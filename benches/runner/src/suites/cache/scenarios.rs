@@ -7,17 +7,29 @@ pub struct Setup {
     pub cache: &'static str,
     /// A peer's name, and `None` for each build of rdmalloc.
     pub heap: Option<&'static str>,
+    /// Which build of the scenarios runs it. They differ in the UCX that they are linked to.
+    pub build: &'static str,
 }
 
-pub const NO_CACHE: Setup = Setup { label: "no cache", cache: "none", heap: Some("glibc") };
-pub const BY_ADDRESS: Setup = Setup { label: "by address", cache: "address", heap: Some("glibc") };
-pub const MALLOPT: Setup = Setup { label: "mallopt", cache: "mallopt", heap: Some("glibc") };
-pub const UCX: Setup = Setup { label: "UCX", cache: "ucx", heap: Some("glibc") };
-pub const UCX_ON_GPERFTOOLS: Setup = Setup { label: "UCX on gperftools", cache: "ucx", heap: Some("gperftools") };
-pub const EMPTY: Setup = Setup { label: "empty library", cache: "empty", heap: Some("glibc") };
-pub const KEEP: Setup = Setup { label: "keep", cache: "keep", heap: None };
-pub const REVOKE: Setup = Setup { label: "revoke", cache: "revoke", heap: None };
-pub const MALLOPT_ON_OURS: Setup = Setup { label: "mallopt", cache: "mallopt", heap: None };
+impl Setup {
+    const fn new(label: &'static str, cache: &'static str, heap: Option<&'static str>) -> Self {
+        Self { label, cache, heap, build: "scenarios" }
+    }
+}
+
+pub const RECENT_UCX_BUILD: &str = "recent-ucx";
+
+const NO_CACHE: Setup = Setup::new("no cache", "none", Some("glibc"));
+const BY_ADDRESS: Setup = Setup::new("by address", "address", Some("glibc"));
+const MALLOPT: Setup = Setup::new("mallopt", "mallopt", Some("glibc"));
+const UCX: Setup = Setup::new("UCX", "ucx", Some("glibc"));
+const UCX_ON_GPERFTOOLS: Setup = Setup::new("UCX on gperftools", "ucx", Some("gperftools"));
+/// It has no row on gperftools, whose own `mmap` its hooks miss: its cache then refuses to open.
+const RECENT_UCX: Setup = Setup { build: RECENT_UCX_BUILD, ..UCX };
+const EMPTY: Setup = Setup::new("empty library", "empty", Some("glibc"));
+const KEEP: Setup = Setup::new("keep", "keep", None);
+const REVOKE: Setup = Setup::new("revoke", "revoke", None);
+const MALLOPT_ON_OURS: Setup = Setup::new("mallopt", "mallopt", None);
 
 pub struct Scenario {
     pub name: &'static str,
@@ -41,11 +53,11 @@ impl Scenario {
         Self { setups_on_softroce, ..self }
     }
 
-    /// `churn` with no cache takes seconds, and most other timed rows repeat within their process.
+    /// `churn` on glibc takes seconds, and most other timed rows repeat within their process.
     pub fn rounds(&self, setup: Setup, asked: Option<u16>) -> usize {
         match self.name {
             _ if !self.timed => 1,
-            "churn" if setup == NO_CACHE => asked.unwrap_or(1),
+            "churn" if setup == NO_CACHE || setup == RECENT_UCX => asked.unwrap_or(1),
             "churn" => asked.unwrap_or(7),
             _ => asked.unwrap_or(3),
         }
@@ -54,18 +66,19 @@ impl Scenario {
 }
 
 pub const SCENARIOS: [Scenario; 13] = [
-    Scenario::counted("reuse", &[KEEP, REVOKE, BY_ADDRESS, MALLOPT, UCX]).on_softroce(&[KEEP, REVOKE, BY_ADDRESS, UCX]),
-    Scenario::timed("hit1", "io_uring", &[KEEP, REVOKE, UCX, EMPTY]),
-    Scenario::timed("hit2", "io_uring", &[KEEP, REVOKE, UCX, EMPTY]),
-    Scenario::counted("netpipe", &[KEEP, REVOKE, UCX]).on_softroce(&[KEEP, REVOKE, UCX]),
-    Scenario::counted("hpl", &[KEEP, REVOKE, MALLOPT_ON_OURS, MALLOPT, UCX]),
-    Scenario::timed("churn", "io_uring", &[KEEP, REVOKE, UCX_ON_GPERFTOOLS, NO_CACHE])
+    Scenario::counted("reuse", &[KEEP, REVOKE, BY_ADDRESS, MALLOPT, UCX, RECENT_UCX])
+        .on_softroce(&[KEEP, REVOKE, BY_ADDRESS, UCX]),
+    Scenario::timed("hit1", "io_uring", &[KEEP, REVOKE, UCX, RECENT_UCX, EMPTY]),
+    Scenario::timed("hit2", "io_uring", &[KEEP, REVOKE, UCX, RECENT_UCX, EMPTY]),
+    Scenario::counted("netpipe", &[KEEP, REVOKE, UCX, RECENT_UCX]).on_softroce(&[KEEP, REVOKE, UCX]),
+    Scenario::counted("hpl", &[KEEP, REVOKE, MALLOPT_ON_OURS, MALLOPT, UCX, RECENT_UCX]),
+    Scenario::timed("churn", "io_uring", &[KEEP, REVOKE, UCX_ON_GPERFTOOLS, RECENT_UCX, NO_CACHE])
         .on_softroce(&[KEEP, UCX_ON_GPERFTOOLS]),
-    Scenario::counted("sparse", &[KEEP, REVOKE, UCX, UCX_ON_GPERFTOOLS]),
-    Scenario::timed("hit-1k", "null", &[REVOKE, UCX]),
-    Scenario::timed("hit-100k", "null", &[REVOKE, UCX]),
-    Scenario::timed("evict-1k", "null", &[REVOKE, UCX]),
-    Scenario::timed("evict-100k", "null", &[REVOKE, UCX]),
+    Scenario::counted("sparse", &[KEEP, REVOKE, UCX, RECENT_UCX, UCX_ON_GPERFTOOLS]),
+    Scenario::timed("hit-1k", "null", &[REVOKE, UCX, RECENT_UCX]),
+    Scenario::timed("hit-100k", "null", &[REVOKE, UCX, RECENT_UCX]),
+    Scenario::timed("evict-1k", "null", &[REVOKE, UCX, RECENT_UCX]),
+    Scenario::timed("evict-100k", "null", &[REVOKE, UCX, RECENT_UCX]),
     Scenario::timed("pool1", "io_uring", &[REVOKE]),
     Scenario::timed("pool2", "io_uring", &[REVOKE]),
 ];

@@ -4,7 +4,7 @@ use super::Row;
 use crate::report::{Bar, Chart, Panel, Table, number, with_spread};
 
 /// What a scenario's `NAME=VALUE` is counted in.
-pub fn unit(figure: &str) -> &str {
+fn unit(figure: &str) -> &str {
     match figure {
         "corrupt" => "corrupt sends",
         "us" => "µs a round",
@@ -18,13 +18,13 @@ pub fn unit(figure: &str) -> &str {
 }
 
 pub fn figures(rows: &[Row]) -> Table {
-    let mut table = Table::new("All figures", ["scenario", "cache", "figures"]);
+    let mut table = Table::new("Each cache in each scenario", ["scenario", "cache", "figures"]);
     for row in rows {
         let describe = |(figure, _): &(String, f64)| {
             Some(format!("{} {}", with_spread(row.estimate(figure)?, number), unit(figure)))
         };
         let figures: Vec<_> = row.runs[0].0.iter().filter_map(describe).collect();
-        table.row([row.scenario.name.into(), row.label(), figures.join(", ")]);
+        table.row([row.scenario.name.into(), row.label.clone(), figures.join(", ")]);
     }
     table
 }
@@ -40,8 +40,9 @@ const PANELS: [(&str, &str, &str); 6] = [
 
 pub fn chart(rows: &[Row], machine: &str) -> Option<Chart> {
     let panel = |(scenario, figure, title): (&str, &str, &str)| {
-        let bar =
-            |row: &Row| Some(Bar { label: row.label(), estimate: row.estimate(figure)?, ours: row.heap.is_ours() });
+        let bar = |row: &Row| {
+            Some(Bar { label: row.label.clone(), estimate: row.estimate(figure)?, ours: row.heap.is_ours() })
+        };
         let bars = rows.iter().filter(|row| row.scenario.name == scenario).filter_map(bar).collect();
         Panel { title: format!("{scenario}: {title}"), bars, format: number }
     };
