@@ -97,6 +97,8 @@ const FREE: usize = 0;
 const AWAITED: usize = 1;
 /// The holder took the lock in order to fork.
 const FOR_FORK: usize = 2;
+/// In a forked child: the holder is code that the forking signal handler interrupted.
+const INTERRUPTED: usize = 4;
 
 struct RawLock {
     /// `FREE`, or the holder's [`thread::id`] with the flags above. Taking it acquires and giving it up releases; no
@@ -107,7 +109,7 @@ struct RawLock {
 }
 
 fn holder(word: usize) -> usize {
-    word & !(AWAITED | FOR_FORK)
+    word & !(AWAITED | FOR_FORK | INTERRUPTED)
 }
 
 impl RawLock {
@@ -118,20 +120,28 @@ impl RawLock {
 
     #[inline]
     fn give_up(&self) {
-        if self.word.swap(FREE, Release) & AWAITED != 0 {
-            self.wake();
+        let word = self.word.swap(FREE, Release);
+        if word & (AWAITED | INTERRUPTED) != 0 {
+            self.hand_over(word);
         }
     }
 
     #[cold]
-    fn wake(&self) {
+    fn hand_over(&self, word: usize) {
         thread::wake_one(&self.word);
+        if word & INTERRUPTED != 0 {
+            fork::interrupted_lock_given_up();
+        }
     }
 
     /// False if this thread has the lock already for a fork, as when another library's fork handler allocates.
     #[cold]
     fn take_slowly(&self) -> bool {
-        !self.is_held_for_own_fork() && self.wait(0, |_| true)
+        let always = |holder| {
+            fork::note_wait_for(holder);
+            true
+        };
+        !self.is_held_for_own_fork() && self.wait(0, always)
     }
 
     /// Takes the lock, unless `is_worth_waiting_for` its holder says no.
@@ -168,12 +178,16 @@ impl RawLock {
     }
 
     fn take_for_fork(&self) {
-        let _ = self.try_take(FOR_FORK) || self.wait(FOR_FORK, |holder| holder != thread::id());
+        let _ = self.try_take(FOR_FORK) || self.wait(FOR_FORK, fork::should_wait_for);
     }
 
     /// The other threads are gone. Only code of this thread that a signal interrupted may still hold the lock.
     fn free_in_child(&self) {
-        if self.word.load(Relaxed) & !AWAITED != thread::id() {
+        let word = self.word.load(Relaxed);
+        if holder(word) == thread::id() && word & FOR_FORK == 0 {
+            self.word.store(word | INTERRUPTED, Relaxed);
+            fork::interrupted_lock_found();
+        } else {
             self.word.store(FREE, Relaxed);
         }
         if self.spinner.is_locked() {

@@ -1,5 +1,6 @@
 //! The lowest layer: system calls, locks, thread state, settings, and memory for metadata.
 
+mod atfork;
 pub mod barrier;
 pub mod clock;
 pub mod errno;

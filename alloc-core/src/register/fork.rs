@@ -25,7 +25,7 @@ fn across_fork(phase: Phase) {
     registry::across_fork(phase);
     if phase == Phase::Child {
         // The only thread there is may keep the lock across system calls.
-        registry::lock().disown();
+        fork::repair_in_child(|| registry::lock().disown());
     }
 }
 

@@ -56,7 +56,7 @@ settings! {
     DECAY: Kind::Duration, 5 * SECOND, changeable: true,
         "How long freed memory is kept for reuse.";
     BACKGROUND: AUTO_SWITCH, 0, changeable: true,
-        "Whether a thread gives memory back while the program is idle; auto starts it once the process registers memory.";
+        "Whether a thread gives memory back while the program is idle; auto runs it only while the process registers memory.";
     HUGE_PAGES: AUTO_SWITCH, 0, changeable: true,
         "Whether new memory asks for transparent huge pages; auto asks while the program touches a good part of what it allocates.";
     CHECK: SWITCH, 0, changeable: false,
