@@ -1,7 +1,7 @@
 //! What concerns the whole process.
 
 use crate::os::{Error, settings, worker};
-use crate::span::{background, map};
+use crate::span::{background, decay, map};
 use crate::{heap, register, statistics};
 
 /// For a constructor: reads the settings, and starts what they ask for. It may allocate.
@@ -17,6 +17,7 @@ pub fn start() {
 pub fn set(name: &str, value: &str) -> Result<(), Error> {
     settings::find(name).ok_or(Error::new(libc::ENOENT, "there is no such setting"))?.set(value)?;
     start();
+    decay::hasten();
     register::apply_settings();
     background::follow_settings();
     Ok(())

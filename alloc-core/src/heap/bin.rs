@@ -6,12 +6,22 @@ use core::cell::Cell;
 use core::sync::atomic::AtomicIsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-#[repr(C)]
+/// Only its thread writes it. The atomics are plain loads and stores, relaxed, and are there because statistics read them.
+#[repr(C, align(32))]
 pub struct Bin {
     head: Cell<Option<Block>>,
-    /// How many more blocks it takes. Only the owner writes it, with plain loads and stores; it is
-    /// atomic, and relaxed, because statistics read it.
+    /// How many more blocks it takes.
     room: AtomicIsize,
+    /// What to add to the room to get the blocks that have been popped less those that have been pushed.
+    balance: AtomicIsize,
+    /// The room that it gets each time that it is filled or emptied.
+    pub limit: Cell<u16>,
+    /// Whether it has been filled since it last overflowed.
+    pub was_refilled: Cell<bool>,
+    /// How many spans of this class the heap has begun, which staggers them.
+    pub spans_begun: Cell<u8>,
+    /// The room at the last sweep.
+    swept_room: Cell<i32>,
 }
 
 impl Bin {
@@ -48,15 +58,29 @@ impl Bin {
         refuse_repeat(self.head.get(), block);
     }
 
-    pub fn room(&self) -> isize {
-        self.room.load(Relaxed)
+    /// The blocks that have been allocated from it, less those that have been freed to it. Any thread may ask.
+    pub fn net_blocks(&self) -> isize {
+        self.balance.load(Relaxed) + self.room.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn add_to_balance(&self, blocks: isize) {
+        self.balance.store(self.balance.load(Relaxed) + blocks, Relaxed);
     }
 
     /// Swaps the contents for another chain, and returns the old chain.
     #[inline]
-    pub fn replace(&self, chain: Option<Block>, room: isize) -> Option<Block> {
+    pub fn replace(&self, chain: Option<Block>) -> Option<Block> {
+        let room = self.limit.get() as isize;
+        self.add_to_balance(self.room.load(Relaxed) - room);
         self.room.store(room, Relaxed);
         self.head.replace(chain)
+    }
+
+    /// Whether the bin has blocks, and looks as it did when this was last asked.
+    pub fn seems_unused(&self) -> bool {
+        let room = self.room.load(Relaxed) as i32;
+        self.swept_room.replace(room) == room && self.head.get().is_some()
     }
 }
 

@@ -5,11 +5,11 @@
 //! filled with a pattern meanwhile, and bears a mark in its second word until it is handed out again.
 
 use super::block::Block;
-use super::thread_heap::Tag;
-use super::{large, roster};
+use super::tag::Tag;
+use super::{large, usage};
 use crate::os::settings::CHECK;
 use crate::os::{Extent, Isolated, Lock, MIB, fork, text};
-use crate::span::{Span, State, map, store};
+use crate::span::{Span, State, map, recycle, store};
 
 const PATTERN: u64 = 0xdfdf_dfdf_dfdf_dfdf;
 /// The most that waits in each quarantine.
@@ -139,7 +139,7 @@ pub(super) fn free_small(block: Block, size: usize) {
     // SAFETY: that is what a `Block` is.
     unsafe { words_of(extent) }.fill(PATTERN);
     mark_freed(block);
-    roster::count_freed_elsewhere(size);
+    usage::count_freed_elsewhere(size);
     rotate(&QUARANTINES.small, Some(extent), let_small_go);
 }
 
@@ -152,27 +152,27 @@ fn let_small_go(block: Extent) {
     if let Some(index) = words.iter().enumerate().position(|(index, &word)| word != expected(index)) {
         text::misuse(block.start + index * size_of::<u64>(), "this was written after its block's free");
     }
-    tag.inbox().push(free, free);
+    tag.deliver(free, free, 1);
 }
 
 pub(super) fn free_large(span: &'static Span) {
     if span.is_held() || span.len() > MAX_BYTES {
         return large::free(span);
     }
-    let mut store = store::lock();
-    store.large_bytes -= span.len();
+    usage::count_large(-(span.payload().len() as isize));
+    recycle::examine(span);
+    let store = store::lock();
     span.set_state(State::InTransit);
     drop(store);
     rotate(&QUARANTINES.large, Some(span.extent()), let_large_go);
 }
 
 fn let_large_go(block: Extent) {
-    let mut store = store::lock();
+    let store = store::lock();
     let Some(span) = map::span_at(block.start).filter(|span| span.state() == State::InTransit) else { return };
-    store.large_bytes += span.len();
     span.set_state(State::Large);
     drop(store);
-    large::free(span);
+    large::give_up(span);
 }
 
 /// Stops the program if an acquire's address is in heap memory that the program does not have.

@@ -1,34 +1,106 @@
-//! Size classes: steps of 16 bytes up to 256, and then four for each doubling.
+//! Size classes.
+//!
+//! Below 4 KiB there are steps of 16 bytes up to 256, and then four for each doubling. From there on, blocks are often
+//! arrays, and equal arrays that start at the same offset in a page compete for one cache set. So each alignment from 64
+//! to 2,048 has a *family* of classes, sixteen for each doubling, whose sizes are odd multiples of that alignment: every
+//! block then starts at another offset than the one before. The last family is whole pages.
 
 use crate::os::{KIB, SLICE};
 use crate::span::MAX_BLOCKS;
 
 pub const MIN_ALIGNMENT: usize = 16;
-/// The largest small block. Every block of 128 KiB or more must be large.
+/// The largest request for a small block. Every block of 128 KiB or more must be large.
 pub const MAX_SMALL: usize = 112 * KIB;
-pub const CLASS_COUNT: usize = 51;
-/// The longest span of small blocks, in slices.
-pub const MAX_SPAN_SLICES: usize = 8;
+/// A cache line: the least step by which blocks are staggered.
+pub const LINE: usize = 64;
+/// The distance at which addresses fall into the same set of a first-level cache.
+pub const PAGE: usize = 4 * KIB;
 
+/// The classes that are in no family.
+const SHORT_CLASSES: usize = 31;
+const LARGEST_SHORT: usize = stepped_size(SHORT_CLASSES - 1);
+/// For alignments of `LINE`, twice that, and so on up to `PAGE`.
+const FAMILIES: usize = (PAGE / LINE).ilog2() as usize + 1;
+/// The finest spacing of a family's sizes.
+const GRAIN: usize = PAGE / 16;
+const MAX_SPAN_SLICES: usize = 8;
+
+#[derive(Clone, Copy)]
 pub struct Class {
     pub size: u32,
+    /// An offset times this, over 2³², is the number of the block there.
+    pub reciprocal: u32,
     pub span_length: u32,
-    /// The bytes of a span that whole blocks fill.
-    pub capacity: u32,
-    /// Every block's offset is a multiple of two to this power.
-    pub shift: u32,
-    /// How many freed blocks a bin takes.
-    pub bin_limit: u16,
-    /// How many blocks go to another thread at once.
+    pub blocks_in_span: u16,
+    /// The alignment of its family; zero if it has none, or is whole pages.
+    pub stagger: u16,
+    /// The most freed blocks that a bin may come to take.
+    pub max_bin_limit: u16,
+    /// The most blocks that go to another thread at once.
     pub batch: u16,
+    /// How many blocks may gather in an inbox before their sender returns them to their spans.
+    pub inbox_limit: u16,
+    /// How many blocks fill a page; at least one.
+    pub blocks_in_page: u16,
 }
 
+/// Steps of 16 bytes up to 256, and then four for each doubling.
+pub const fn stepped_size(number: usize) -> usize {
+    match number.checked_sub(16) {
+        None => (number + 1) * MIN_ALIGNMENT,
+        Some(step) => ((5 + step % 4) * 64) << (step / 4),
+    }
+}
+
+/// A family's sizes are round ones, plus this.
+const fn stagger_of(family: usize) -> usize {
+    (LINE << family) % PAGE
+}
+
+/// Whether a family has a class at a multiple of [`GRAIN`].
+const fn has_class_at(family: usize, round: usize) -> bool {
+    let stagger = stagger_of(family);
+    round >= PAGE
+        && round.is_multiple_of(1 << (round.ilog2() - 4))
+        && round.is_multiple_of(if stagger == 0 { PAGE } else { 2 * stagger })
+}
+
+const GRAINS: usize = MAX_SMALL / GRAIN + 1;
+
+/// For each family and each number of grains, the least class whose round size is at least that.
+static CLASS_IN_FAMILY: [[u16; GRAINS]; FAMILIES] = {
+    let mut table = [[0; _]; _];
+    let (mut family, mut class) = (0, SHORT_CLASSES);
+    while family < FAMILIES {
+        let mut grains = 0;
+        while grains < GRAINS {
+            table[family][grains] = class as u16;
+            class += has_class_at(family, grains * GRAIN) as usize;
+            grains += 1;
+        }
+        assert!(has_class_at(family, MAX_SMALL));
+        family += 1;
+    }
+    table
+};
+
+pub const CLASS_COUNT: usize = CLASS_IN_FAMILY[FAMILIES - 1][GRAINS - 1] as usize + 1;
+
 pub static CLASSES: [Class; CLASS_COUNT] = {
-    let mut classes = [const { describe(MIN_ALIGNMENT) }; CLASS_COUNT];
-    let mut class = 0;
-    while class < CLASS_COUNT {
-        classes[class] = describe(size_of_class(class));
-        class += 1;
+    let mut classes = [describe(MIN_ALIGNMENT, 0); _];
+    let mut number = 0;
+    while number < SHORT_CLASSES {
+        classes[number] = describe(stepped_size(number), 0);
+        number += 1;
+    }
+    let mut place = 0;
+    while place < FAMILIES * GRAINS {
+        let (family, grains) = (place / GRAINS, place % GRAINS);
+        if has_class_at(family, grains * GRAIN) {
+            let stagger = stagger_of(family);
+            classes[CLASS_IN_FAMILY[family][grains] as usize] = describe(grains * GRAIN + stagger, stagger);
+        }
+        place += 1;
     }
     classes
 };
@@ -39,24 +111,16 @@ static CLASS_OF_UNITS: [u8; MAX_SMALL / MIN_ALIGNMENT + 1] = {
     let mut table = [0; _];
     let (mut units, mut class) = (0, 0);
     while units < table.len() {
-        if units * MIN_ALIGNMENT > size_of_class(class) {
+        if units * MIN_ALIGNMENT > CLASSES[class as usize].size as usize {
             class += 1;
         }
-        table[units] = class as u8;
+        table[units] = class;
         units += 1;
     }
-    assert!(class == CLASS_COUNT - 1 && size_of_class(class) == MAX_SMALL);
     table
 };
 
-const fn size_of_class(class: usize) -> usize {
-    match class.checked_sub(16) {
-        None => (class + 1) * MIN_ALIGNMENT,
-        Some(step) => ((5 + step % 4) * 64) << (step / 4),
-    }
-}
-
-const fn describe(size: usize) -> Class {
+const fn describe(size: usize, stagger: usize) -> Class {
     const fn clamp(value: usize, low: usize, high: usize) -> u16 {
         (if value < low {
             low
@@ -66,46 +130,76 @@ const fn describe(size: usize) -> Class {
             value
         }) as u16
     }
-    // The shortest span that has a few blocks and wastes no more than a sixteenth.
-    let mut length = SLICE;
-    while length / size < 4 || length % size > length / 16 {
+    // The shortest span that has a few blocks and little slack, or else the one with the least.
+    let (mut length, mut best) = (SLICE * (4 * size).div_ceil(SLICE), 0);
+    while length <= MAX_SPAN_SLICES * SLICE && (best == 0 || !has_little_slack(best, size)) {
+        if best == 0 || length % size * best < best % size * length {
+            best = length;
+        }
         length += SLICE;
     }
-    assert!(
-        length <= MAX_SPAN_SLICES * SLICE
-            && length >> size.trailing_zeros() <= MAX_BLOCKS
-            && size.is_multiple_of(MIN_ALIGNMENT)
-    );
+    assert!(best / size <= MAX_BLOCKS && size.is_multiple_of(MIN_ALIGNMENT) && size < 128 * KIB);
     Class {
         size: size as u32,
-        span_length: length as u32,
-        capacity: (length - length % size) as u32,
-        shift: size.trailing_zeros(),
-        bin_limit: clamp(128 * KIB / size, 4, 1024),
-        batch: clamp(32 * KIB / size, 1, 128),
+        reciprocal: ((1 << 32) / size + 1) as u32,
+        span_length: best as u32,
+        blocks_in_span: (best / size) as u16,
+        stagger: stagger as u16,
+        max_bin_limit: clamp(if size < PAGE { 128 } else { 64 } * KIB / size, 4, 1024),
+        batch: clamp(32 * KIB / size, 1, 64),
+        inbox_limit: clamp(256 * KIB / size, 8, 1024),
+        blocks_in_page: clamp(PAGE / size, 1, usize::MAX),
     }
 }
 
-/// The class of a small size.
+const fn has_little_slack(span_length: usize, size: usize) -> bool {
+    span_length % size <= span_length / 24
+}
+
+impl Class {
+    pub fn fills_its_span(&self) -> bool {
+        has_little_slack(self.span_length as usize, self.size as usize)
+    }
+
+    /// Where the first block of a heap's `serial`-th span of this class starts. As far as the span's slack allows, the
+    /// offsets go on from where the last span's ended.
+    pub fn first_offset(&self, serial: usize) -> usize {
+        let filled = self.blocks_in_span as usize * self.size as usize;
+        match self.stagger as usize {
+            0 => 0,
+            step => serial.wrapping_mul(filled) % PAGE % ((self.span_length as usize - filled) / step * step + step),
+        }
+    }
+}
+
+/// The class of a small size, for alignments up to [`LINE`].
 #[inline(always)]
 pub fn class_of(size: usize) -> usize {
     #[expect(clippy::manual_div_ceil, reason = "`div_ceil` takes three more instructions")]
     let class = CLASS_OF_UNITS[(size + MIN_ALIGNMENT - 1) / MIN_ALIGNMENT] as usize;
-    // SAFETY: the table's initialiser asserts this.
+    // SAFETY: the table's initialiser has indexed the classes with each entry.
     unsafe { core::hint::assert_unchecked(class < CLASS_COUNT) };
     class
 }
 
-/// A size whose blocks all have this alignment; `None` if only a large block will do.
-///
-/// Spans start on a slice, and the class of a multiple of a power of two is a multiple of it too.
+/// The least class whose blocks have this size and alignment; `None` if only a large block will do.
 #[inline(always)]
-pub fn size_for(size: usize, alignment: usize) -> Option<usize> {
+pub fn class_for(size: usize, alignment: usize) -> Option<usize> {
     debug_assert!(alignment.is_power_of_two());
-    if alignment <= MIN_ALIGNMENT {
-        return Some(size);
+    if size > MAX_SMALL || alignment > SLICE {
+        return None;
     }
-    (alignment <= SLICE && size <= MAX_SMALL).then(|| (size.max(1) + alignment - 1) & !(alignment - 1))
+    if alignment <= MIN_ALIGNMENT {
+        return Some(class_of(size));
+    }
+    // Spans start on a slice, and a short class, or one of whole pages, is a multiple of what its request is.
+    let padded = (size.max(1) + alignment - 1) & !(alignment - 1);
+    if padded <= LARGEST_SHORT {
+        return Some(class_of(padded));
+    }
+    let family = (alignment.clamp(LINE, PAGE) / LINE).ilog2() as usize;
+    let grains = (padded - stagger_of(family)).div_ceil(GRAIN);
+    CLASS_IN_FAMILY[family].get(grains).map(|&class| class.into())
 }
 
 #[cfg(test)]
@@ -118,16 +212,28 @@ mod tests {
             let class = class_of(size);
             assert!(CLASSES[class].size as usize >= size);
             assert!(class == 0 || (CLASSES[class - 1].size as usize) < size);
+            assert!(size < PAGE || CLASSES[class].size as usize <= size + size / 16, "{size} is rounded too far");
         }
     }
 
     #[test]
-    fn a_padded_size_has_an_aligned_class() {
+    fn every_block_of_a_class_has_the_alignment_that_it_was_chosen_for() {
         for alignment in (0..=SLICE.ilog2()).map(|shift| 1 << shift) {
-            for padded in (0..=MAX_SMALL).filter_map(|size| size_for(size, alignment)).filter(|&size| size <= MAX_SMALL)
+            for (size, class) in (0..=MAX_SMALL).filter_map(|size| Some((size, &CLASSES[class_for(size, alignment)?])))
             {
-                assert_eq!(CLASSES[class_of(padded)].size as usize % alignment, 0, "{padded} at {alignment}");
+                let is_aligned = |bytes: usize| bytes.is_multiple_of(alignment);
+                assert!(class.size as usize >= size && is_aligned(class.size as usize), "{size} at {alignment}");
+                assert!(is_aligned(class.first_offset(size)), "{size} at {alignment}");
             }
+        }
+    }
+
+    #[test]
+    fn blocks_lie_in_their_span_and_their_numbers_come_back() {
+        for class in &CLASSES {
+            let (size, count) = (class.size as usize, class.blocks_in_span as usize);
+            assert!((0..64).all(|serial| class.first_offset(serial) + count * size <= class.span_length as usize));
+            assert!((0..count).all(|block| (block * size * class.reciprocal as usize) >> 32 == block), "{size}");
         }
     }
 }

@@ -3,8 +3,9 @@
 use super::bin::Bin;
 use super::block::Block;
 use super::classes::{CLASSES, MAX_SMALL};
-use super::thread_heap::{Bins, Tag, ThreadHeap};
-use super::{checked, large, roster};
+use super::tag::Tag;
+use super::thread_heap::{Bins, ThreadHeap};
+use super::{checked, heap_pool, large, usage};
 use crate::os::settings::FOREIGN_FREE;
 use crate::os::{Extent, errno, text};
 use crate::span::{Span, State, holder, map};
@@ -52,17 +53,17 @@ unsafe fn free_tagged(address: usize, tag: usize) {
 unsafe fn free_own(bin: &Bin, address: usize) {
     // SAFETY: the caller's promise.
     let block = unsafe { Block::at(address) };
-    if !bin.push(block) {
-        overflow(block, bin);
+    if !(Bins::current().count_down() && bin.push(block)) {
+        free_own_slowly(block, bin);
     }
 }
 
 #[cold]
 #[inline(never)]
-pub(super) extern "C" fn overflow(block: Block, bin: &Bin) {
+pub(super) extern "C" fn free_own_slowly(block: Block, bin: &Bin) {
     // SAFETY: the bin is a heap's.
     let tag = unsafe { Tag::of(bin) };
-    tag.owner().overflow(block, tag.class());
+    tag.owner().free_own_slowly(block, tag.class());
 }
 
 /// As [`free`]. With the size, the bin is known before the address map has answered.
@@ -106,8 +107,8 @@ unsafe extern "C" fn free_rarely(span: &'static Span, address: usize) {
     match (span.state(), Tag::at(address)) {
         // SAFETY: the caller's promise.
         (State::Small, Some(tag)) => unsafe { free_small(span, address, tag) },
-        (State::Large, _) if address == span.start() && checked::is_on() => checked::free_large(span),
-        (State::Large, _) if address == span.start() => large::free(span),
+        (State::Large, _) if address == span.base() && checked::is_on() => checked::free_large(span),
+        (State::Large, _) if address == span.base() => large::free(span),
         (State::Large, _) => text::misuse(address, "free of a pointer into the middle of a block"),
         (State::Lost, _) => {}
         _ => text::misuse(address, "double free"),
@@ -116,16 +117,19 @@ unsafe extern "C" fn free_rarely(span: &'static Span, address: usize) {
 
 /// For a span that is watched, or a thread that has no heap.
 unsafe fn free_small(span: &'static Span, address: usize, tag: Tag) {
-    let heap = ThreadHeap::current().or_else(roster::heap_for_freeing);
+    let heap = ThreadHeap::current().or_else(heap_pool::heap_for_freeing);
     let is_checked = heap.is_none() && checked::is_on();
     if is_checked {
         checked::check_small(span, address);
     }
     if is_held(span, address) {
-        roster::count_freed_elsewhere(span.block_size());
+        usage::count_freed_elsewhere(span.block_size());
         pass_to_holder(span, span.block(span.block_index(address)));
         // The holder lets blocks go through the inbox, where they would lie until this thread next allocates.
-        return heap.into_iter().for_each(|heap| heap.free_inbox(tag.class()));
+        return heap
+            .filter(|&heap| ptr::eq(heap, tag.owner()))
+            .into_iter()
+            .for_each(|heap| heap.free_inbox(tag.class()));
     }
     // SAFETY: the caller gave the block up, and nothing holds it.
     let block = unsafe { Block::at(address) };
@@ -133,8 +137,8 @@ unsafe fn free_small(span: &'static Span, address: usize, tag: Tag) {
         Some(heap) => heap.free(block, tag),
         None if is_checked => checked::free_small(block, span.block_size()),
         None => {
-            roster::count_freed_elsewhere(span.block_size());
-            tag.inbox().push(block, block);
+            usage::count_freed_elsewhere(span.block_size());
+            tag.deliver(block, block, 1);
         }
     }
 }
@@ -161,7 +165,7 @@ extern "C" fn free_foreign(address: usize) {
             "free of a pointer that is not from rdmalloc, or a double free (see RDMALLOC_FOREIGN_FREE)",
         );
     }
-    roster::count_foreign_free();
+    usage::count_foreign_free();
 }
 
 /// The bytes that the block at `pointer` may use; zero if it is not a block of ours.
@@ -172,7 +176,9 @@ pub fn usable_size(pointer: *const u8) -> usize {
         return CLASSES[tag.class()].size as usize;
     }
     match map::span_at(address).map(|span| (span, span.state())) {
-        Some((span, State::Large | State::Lost)) => span.block_at(address).map_or(0, |block| block.end - address),
+        Some((span, State::Large | State::Lost)) => {
+            span.block_at(address).map_or(0, |block| block.end.saturating_sub(address))
+        }
         Some((span, State::Pool)) => {
             holder::get().and_then(|holder| (holder.pool_block)(span, address)).map_or(0, Extent::len)
         }

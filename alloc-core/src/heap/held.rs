@@ -3,8 +3,8 @@
 //! The holder calls these under its own lock, which comes before the store's.
 
 use super::block::Block;
-use super::thread_heap::Tag;
-use super::{checked, roster};
+use super::tag::Tag;
+use super::{checked, heap_pool};
 use crate::os::Extent;
 use crate::span::release::Policy;
 use crate::span::store::{self, Store};
@@ -32,11 +32,10 @@ pub fn begin_waiting(span: &'static Span, block: Extent) {
     match span.watch() {
         Some(watch) => watch.waiting.insert(span.block_index(block.start)),
         None => {
-            let mut store = store::lock();
+            let _store = store::lock();
             if span.state() != State::Large {
                 crate::os::text::misuse(block.start, "double free");
             }
-            store.large_bytes -= span.len();
             span.set_state(State::Waiting);
         }
     }
@@ -73,7 +72,7 @@ fn reconsider_large(store: &mut Store, span: &'static Span, policy: &Policy, ver
 fn reconsider_small(span: &Span, part: Extent, judge: &mut impl FnMut(Freed, Extent) -> Verdict) -> usize {
     let (Some(watch), Some(tag)) = (span.watch(), Tag::at(part.start)) else { return 0 };
     let mut let_go = 0;
-    for index in span.block_index(part.start)..=span.block_index(part.end - 1) {
+    for index in span.blocks_in(part) {
         let extent = span.block(index);
         if watch.waiting.contains(index) && judge(Freed::SmallBlock, extent) != Verdict::Wait {
             watch.waiting.remove(index);
@@ -84,7 +83,7 @@ fn reconsider_small(span: &Span, part: Extent, judge: &mut impl FnMut(Freed, Ext
                 checked::mark_freed(block);
             }
             // Through the inbox, as this may be any thread, and the store is locked.
-            tag.inbox().push(block, block);
+            tag.inbox().push(block, block, 1);
             let_go += extent.len();
         }
     }
@@ -108,8 +107,10 @@ pub fn abandon(range: Extent) {
             state if state.is_free() => store.withdraw(span, State::Lost),
             State::Small => {
                 map::clear_tag(span);
-                roster::abandon_all();
+                heap_pool::abandon_all();
             }
+            // It may be in a thread's cache.
+            State::InTransit => heap_pool::abandon_all(),
             _ => {}
         }
         span.set_state(State::Lost);

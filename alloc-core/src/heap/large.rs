@@ -1,67 +1,136 @@
 //! Large blocks: each is a span of its own.
 
+use super::classes::{LINE, PAGE};
 use super::free::pass_to_holder;
-use super::roster;
 use super::thread_heap::ThreadHeap;
+use super::{heap_pool, reclaim, span_cache, stagger, usage, zeros};
 use crate::os::radix::ADDRESS_LIMIT;
-use crate::os::{Extent, KIB, SLICE, text};
-use crate::span::release::{self, Policy};
-use crate::span::{Purpose, Span, State, background, store};
+use crate::os::{Extent, SLICE, clock, numa, text};
+use crate::span::policy::{self, Policy};
+use crate::span::store::Taken;
+use crate::span::{Placement, Purpose, Request, Span, State, background, decay, recycle, release, store, take};
 use core::ptr;
 
-/// The span length for a size; `None` if no address space could hold it.
-pub fn length_for(size: usize) -> Option<usize> {
-    (size < ADDRESS_LIMIT).then(|| size.max(1).next_multiple_of(SLICE))
+/// A new block's span, and the part of it that may not be zeros.
+pub struct New {
+    pub span: &'static Span,
+    pub dirty: Extent,
+}
+
+/// Where a block of this size ends. One that is aligned to a page is whole pages, as `pvalloc` needs.
+pub fn end_of(start: usize, size: usize, alignment: usize) -> usize {
+    (start + size.max(1)).next_multiple_of(alignment.clamp(PAGE, SLICE))
 }
 
 #[inline(never)]
-pub fn allocate(size: usize, alignment: usize, zeroed: bool) -> *mut u8 {
-    let Some(length) = length_for(size).filter(|_| alignment < ADDRESS_LIMIT) else { return ptr::null_mut() };
-    match ThreadHeap::current() {
-        Some(heap) => heap.note_growth(SLICE),
-        None => super::start(),
-    }
-    let take = || store::take(length, alignment.max(SLICE), Purpose::Large);
-    let retry = || {
-        roster::flush_own_and_idle();
-        take()
-    };
-    let Some(taken) = take().or_else(retry) else { return ptr::null_mut() };
-    if zeroed {
-        clear(taken.dirty.clip(Extent::at(taken.span.start(), size.next_multiple_of(CHUNK))));
-    }
-    taken.span.extent().as_ptr()
+pub fn allocate(size: usize, alignment: usize) -> *mut u8 {
+    take_block(size, alignment, false).map_or(ptr::null_mut(), |new| new.span.payload().as_ptr())
 }
 
-const CHUNK: usize = 4 * KIB;
+#[inline(never)]
+pub fn allocate_zeroed(size: usize, alignment: usize) -> *mut u8 {
+    let Some(New { span, dirty }) = take_block(size, alignment, recycle::callocs_are_sparse()) else {
+        return ptr::null_mut();
+    };
+    // SAFETY: the block is new, and ends on a line.
+    let written = unsafe { zeros::clear(dirty.clip(Extent::at(span.base(), size.next_multiple_of(LINE)))) };
+    span.update_history(|history| history.may_be_sparse = written <= size / 16);
+    span.payload().as_ptr()
+}
 
-/// Zeroes a range of a new block. Memory that was freed may never have been touched, and reading it
-/// keeps it so: a write would make it resident, on this thread's NUMA node.
-fn clear(range: Extent) {
-    for start in range.steps(CHUNK) {
-        // SAFETY: the chunk lies in a mapped block that nobody else has yet.
-        let lines = unsafe { &mut *Extent::at(start, CHUNK).as_ptr().cast::<[[u64; 16]; CHUNK / 128]>() };
-        if lines.iter().any(|line| line.iter().fold(0, |bits, word| bits | word) != 0) {
-            lines.fill([0; _]);
-        }
+#[inline(always)]
+pub fn take_block(size: usize, alignment: usize, is_likely_sparse: bool) -> Option<New> {
+    if size.max(alignment) >= ADDRESS_LIMIT {
+        return None;
     }
+    let step = stagger::step_for_large(size, alignment);
+    let length = (size.max(1) + (PAGE - step)).next_multiple_of(SLICE);
+    let place = |span: &'static Span| {
+        let start = span.start() + stagger::offset_in(span, step);
+        // A region covers no more than its block, and should still serve it after a `realloc` in place.
+        let end = if stagger::program_registers() { span.extent().end } else { end_of(start, size, alignment) };
+        span.set_payload(Extent { start, end });
+        span.payload().len() as isize
+    };
+    let heap = heap_pool::own();
+    if let Some(heap) = heap.filter(|_| length <= span_cache::MAX_LENGTH && alignment <= SLICE)
+        && !recycle::arrives_unplaced(length)
+        && let Some(span) = heap.backing.take_large(length)
+    {
+        usage::count_large_in(heap, place(span));
+        span.history.set(Default::default());
+        span.set_state(State::Large);
+        return Some(New { span, dirty: span.extent() });
+    }
+    let is_dense = length - size <= length / 20 && !is_likely_sparse;
+    let new = take_from_store(heap, length, alignment.max(SLICE), is_dense)?;
+    usage::count_large(place(new.span));
+    Some(new)
+}
+
+#[inline(never)]
+fn take_from_store(heap: Option<&ThreadHeap>, length: usize, alignment: usize, is_dense: bool) -> Option<New> {
+    if heap.is_none() {
+        super::start();
+    }
+    numa::survey();
+    let node = numa::observe();
+    let placement = if recycle::arrives_unplaced(length) { Placement::Unplaced } else { Placement::Local };
+    let request = Request { length, alignment, purpose: Purpose::Large, node, placement, is_dense };
+    let taken = take_span(heap, &request)?;
+    Some(New { span: taken.span, dirty: taken.dirty })
+}
+
+fn take_span(heap: Option<&ThreadHeap>, request: &Request) -> Option<Taken> {
+    take::take_resident(request).or_else(|| {
+        heap.inspect(|heap| _ = reclaim::before_growth(heap, request, None));
+        reclaim::take_any(heap, request)
+    })
+}
+
+/// A span whose blocks the holder hands out. Both the length and the alignment are whole slices.
+pub fn take_for_pool(length: usize, alignment: usize) -> Option<Taken> {
+    let (purpose, node, placement) = (Purpose::Pool, numa::observe(), Placement::Local);
+    take_span(ThreadHeap::current(), &Request { length, alignment, purpose, node, placement, is_dense: true })
 }
 
 pub fn free(span: &'static Span) {
+    let bytes = span.payload().len() as isize;
+    recycle::examine(span);
+    let is_cacheable = span.len() <= span_cache::MAX_LENGTH && !span.is_held() && !span.history.get().goes_back;
+    let Some(heap) = ThreadHeap::current().filter(|heap| is_cacheable && heap.node() == span.node.get()) else {
+        usage::count_large(-bytes);
+        return give_up(span);
+    };
+    usage::count_large_in(heap, -bytes);
+    heap.restart_countdown();
+    let now = clock::coarse();
+    let is_granted = heap.backing.put_large(span, now);
+    if is_granted == Some(false) {
+        reclaim::after_refusal();
+    }
+    if is_granted.is_some() || decay::is_due(now) {
+        release::tidy();
+        background::start_if_asked();
+    }
+}
+
+/// Gives the store, or the holder, a large block that has been examined and is no longer counted as in use.
+pub fn give_up(span: &'static Span) {
+    ThreadHeap::current().map(ThreadHeap::restart_countdown);
     if span.is_held() {
         return pass_to_holder(span, span.extent());
     }
-    release::expect_block(span.len());
+    policy::expect_to_keep(span.len());
     let policy = Policy::current();
     let mut store = store::lock();
     if span.state() != State::Large {
         text::misuse(span.start(), "double free");
     }
-    store.large_bytes -= span.len();
     store.give_large(span, State::Dirty, &policy);
     let has_surplus = store.has_surplus(&policy);
     drop(store);
-    if has_surplus {
+    if has_surplus || decay::is_due(policy.now) {
         release::tidy();
     }
     background::start_if_asked();

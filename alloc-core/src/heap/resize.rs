@@ -1,16 +1,17 @@
 //! `realloc`.
 
-use super::classes::{CLASSES, MAX_SMALL, MIN_ALIGNMENT};
-use super::thread_heap::Tag;
-use super::{allocate_aligned, free, large, usable_size};
-use crate::os::{SLICE, text};
-use crate::span::{Span, State, map, relocate, store};
+use super::classes::{CLASSES, LINE, MAX_SMALL, MIN_ALIGNMENT};
+use super::tag::Tag;
+use super::{allocate_aligned, free, large, usable_size, usage, zeros};
+use crate::os::radix::ADDRESS_LIMIT;
+use crate::os::{Extent, SLICE, text};
+use crate::span::{Span, State, map, recycle, relocate, store};
 use core::ptr;
 
-/// Returns the block with at least `size` bytes, or null with the block as it was.
+/// Returns the block with at least `size` bytes and this alignment, or null with the block as it was.
 ///
 /// # Safety
-/// `pointer` is a block that the caller has, with at least this alignment. On success it is given up.
+/// `pointer` is a block that the caller has. On success it is given up.
 #[inline]
 pub unsafe fn reallocate(pointer: *mut u8, size: usize, alignment: usize) -> *mut u8 {
     let Some(tag) = Tag::at(pointer.addr()) else {
@@ -18,11 +19,16 @@ pub unsafe fn reallocate(pointer: *mut u8, size: usize, alignment: usize) -> *mu
         return unsafe { reallocate_large(pointer, size, alignment) };
     };
     let usable = CLASSES[tag.class()].size as usize;
-    if size <= usable && size.max(alignment).max(MIN_ALIGNMENT) * 2 >= usable {
+    if fits(pointer, usable, size, alignment) && size.max(alignment).max(MIN_ALIGNMENT) * 2 >= usable {
         return pointer;
     }
     // SAFETY: the caller's promise.
     unsafe { copy_to_new(pointer, usable, size, alignment) }
+}
+
+#[inline(always)]
+fn fits(pointer: *mut u8, usable: usize, size: usize, alignment: usize) -> bool {
+    size <= usable && (alignment <= MIN_ALIGNMENT || pointer.addr() & (alignment - 1) == 0)
 }
 
 #[inline(never)]
@@ -36,42 +42,77 @@ unsafe fn reallocate_large(pointer: *mut u8, size: usize, alignment: usize) -> *
         // A copy would not be in the pool.
         return pointer;
     }
-    if span.state() == State::Large && (size > MAX_SMALL / 2 || alignment > SLICE) {
-        if address != span.start() {
-            text::misuse(address, "realloc of a pointer into the middle of a block");
-        }
-        let Some(length) = large::length_for(size) else { return ptr::null_mut() };
-        if length <= span.len() {
-            shrink(span, length);
-            return pointer;
-        }
-        if let Some(grown) = relocate::grow_large(span, length, alignment) {
-            return grown.extent().as_ptr();
-        }
+    if size >= ADDRESS_LIMIT {
+        return ptr::null_mut();
+    }
+    if span.state() == State::Large && address != span.base() {
+        text::misuse(address, "realloc of a pointer into the middle of a block");
+    }
+    let stays_large = span.state() == State::Large && (size > MAX_SMALL / 2 || alignment > SLICE);
+    if stays_large
+        && address.is_multiple_of(alignment)
+        && let Some(resized) = resize_large(span, size, alignment)
+    {
+        return resized.payload().as_ptr();
     }
     // SAFETY: the caller's promise.
     unsafe { copy_to_new(pointer, usable, size, alignment) }
 }
 
-/// Frees the tail as a block of its own, so that it waits for a lease as any block does.
-fn shrink(span: &'static Span, length: usize) {
-    if length < span.len()
-        && let Some(tail) = store::lock_to_split().map(|mut store| store.split_large(span, length))
-    {
-        large::free(tail);
+/// Changes a large block's size without copying it.
+fn resize_large(span: &'static Span, size: usize, alignment: usize) -> Option<&'static Span> {
+    let (old, offset) = (span.payload(), span.base() - span.start());
+    let wanted_end = large::end_of(offset, size, alignment);
+    let length = wanted_end.next_multiple_of(SLICE);
+    let span = if length > span.len() { relocate::grow_large(span, length, alignment)? } else { span };
+    // A span from the thread's cache may be longer than its block, which must not lose that room by growing.
+    let is_shrunk = size < old.len() && length < span.len();
+    let tail = is_shrunk.then(|| store::lock_to_split().map(|mut store| store.split_large(span, length))).flatten();
+    // Within its span a block never gets shorter, as a lease may lie on its end.
+    let end = (span.start() + wanted_end).max(span.payload().end).min(span.extent().end);
+    if end - span.base() != old.len() {
+        span.set_payload(Extent { start: span.base(), end });
+        usage::count_large(span.payload().len() as isize - old.len() as isize);
     }
+    // The tail is freed as a block of its own, so that it waits for a lease as any block does.
+    if let Some(tail) = tail {
+        recycle::examine_tail(tail);
+        large::give_up(tail);
+    }
+    Some(span)
 }
 
 #[inline]
 unsafe fn copy_to_new(pointer: *mut u8, usable: usize, size: usize, alignment: usize) -> *mut u8 {
-    let new = allocate_aligned(size, alignment);
-    if new.is_null() {
-        return if size <= usable { pointer } else { new };
-    }
+    let length = usable.min(size);
     // SAFETY: both blocks have that many bytes, and the caller gives the old one up.
     unsafe {
-        pointer.copy_to_nonoverlapping(new, usable.min(size));
+        let new = if length > MAX_SMALL {
+            copy_large(pointer, length, size, alignment)
+        } else {
+            let new = allocate_aligned(size, alignment);
+            if !new.is_null() {
+                pointer.copy_to_nonoverlapping(new, length);
+            }
+            new
+        };
+        if new.is_null() {
+            return if fits(pointer, usable, size, alignment) { pointer } else { new };
+        }
         free(pointer);
+        new
     }
-    new
+}
+
+/// A new large block of `size` bytes, with the first `length` of an old one.
+///
+/// # Safety
+/// The old block has that many. A block of that length starts and ends on a line.
+#[inline(never)]
+unsafe fn copy_large(old: *mut u8, length: usize, size: usize, alignment: usize) -> *mut u8 {
+    let Some(new) = large::take_block(size, alignment, false) else { return ptr::null_mut() };
+    let source = Extent::at(old.expose_provenance(), length.next_multiple_of(LINE));
+    // SAFETY: the caller's promise.
+    unsafe { zeros::copy(source, new.span.base(), new.dirty) };
+    new.span.payload().as_ptr()
 }

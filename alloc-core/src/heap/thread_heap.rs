@@ -1,30 +1,35 @@
-//! One thread's bins, and the small spans behind them.
+//! One thread's bins, and how they are filled and emptied.
 
+use super::backing::{Backing, Eviction};
 use super::bin::Bin;
 use super::block::Block;
 use super::classes::{CLASS_COUNT, CLASSES, class_of};
-use super::inbox::Inbox;
 use super::outbox::Outbox;
-use super::stock::Stock;
-use super::{free, roster};
+use super::span_lists::Refill;
+use super::tag::Tag;
+use super::{heap_pool, reclaim, stagger};
+use crate::os::numa::Node;
 use crate::os::tls::{NO_HEAP, NoHeap, Word};
-use crate::os::{MIB, SLICE, meta, text};
-use crate::span::{Purpose, map, store};
+use crate::os::{SLICE, clock, meta};
+use crate::span::policy::Policy;
+use crate::span::{Placement, Purpose, Request, decay, release, take};
 use core::cell::Cell;
-use core::num::NonZeroUsize;
 use core::ptr;
 use core::sync::atomic::AtomicIsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-/// A heap lies at a multiple of this, with its bins first.
-const ALIGNMENT: usize = 1024;
+#[repr(C)]
+pub struct Bins {
+    /// The frees until the next look at the clock.
+    countdown: Cell<isize>,
+    by_class: [Bin; CLASS_COUNT],
+}
 
-#[repr(C, align(1024))]
-pub struct Bins([Bin; CLASS_COUNT]);
-
-const _: () = assert!(size_of::<Bins>() == ALIGNMENT && size_of::<NoHeap>() == ALIGNMENT);
+const _: () = assert!(size_of::<Bins>() <= size_of::<NoHeap>() && align_of::<Bins>() <= align_of::<NoHeap>());
 
 impl Bins {
+    pub const FIRST_OFFSET: usize = core::mem::offset_of!(Bins, by_class);
+
     /// In a thread that has no heap these are all empty, and no tag names them, so both fast paths
     /// fall through without a test of their own, and without a write.
     #[inline(always)]
@@ -35,93 +40,62 @@ impl Bins {
 
     #[inline(always)]
     pub fn for_size(&self, size: usize) -> &Bin {
-        &self.0[class_of(size)]
+        &self.by_class[class_of(size)]
+    }
+
+    #[inline(always)]
+    pub fn for_class(&self, class: usize) -> &Bin {
+        &self.by_class[class]
     }
 
     /// Whether a raw tag names one of these bins, and its span is not watched.
     #[inline(always)]
     pub fn are_named_by(&self, tag: usize) -> bool {
-        tag ^ ptr::from_ref(self).addr() < ALIGNMENT
-    }
-}
-
-/// What the address map says of a small span: the address of its owner's bin for its class.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Tag(NonZeroUsize);
-
-impl Tag {
-    /// `None` unless the address is in a small span.
-    #[inline]
-    pub fn at(address: usize) -> Option<Tag> {
-        NonZeroUsize::new(map::tag(address) & !map::WATCHED).map(Tag)
+        tag.wrapping_sub(ptr::from_ref(self).addr()) < size_of::<Self>()
     }
 
-    /// # Safety
-    /// The bin is a heap's.
+    /// Counts a `free`. False if it is time to look at the clock.
     #[inline(always)]
-    pub unsafe fn of(bin: &Bin) -> Tag {
-        Tag(ptr::NonNull::from(bin).addr())
-    }
-
-    /// `None` unless the map's entry is that of a small span with no watch.
-    #[inline]
-    pub fn unwatched(raw: usize) -> Option<Tag> {
-        NonZeroUsize::new(raw).filter(|raw| raw.get() & map::WATCHED == 0).map(Tag)
-    }
-
-    #[inline]
-    pub fn class(self) -> usize {
-        let class = self.0.get() % ALIGNMENT / size_of::<Bin>();
-        // SAFETY: a tag is the address of a bin.
-        unsafe { core::hint::assert_unchecked(class < CLASS_COUNT) };
-        class
-    }
-
-    #[inline]
-    pub fn owner(self) -> &'static ThreadHeap {
-        // SAFETY: a tag is the address of a bin in a heap, and heaps live for good.
-        unsafe { &*ptr::with_exposed_provenance(self.0.get() & !(ALIGNMENT - 1)) }
-    }
-
-    #[inline]
-    pub fn inbox(self) -> &'static Inbox {
-        &self.owner().inboxes.0[self.class()]
-    }
-
-    /// Differs among one heap's classes, and mostly among heaps.
-    #[inline]
-    pub fn hash(self) -> usize {
-        self.class() + (self.0.get() / ALIGNMENT).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(7) % 128
+    pub fn count_down(&self) -> bool {
+        self.countdown.set(self.countdown.get() - 1);
+        self.countdown.get() >= 0
     }
 }
 
-#[repr(align(128))]
-struct Inboxes([Inbox; CLASS_COUNT]);
+/// What a thread's bins may hold grows by this each time that one of them is filled or emptied. No other thread can reach
+/// a bin, so a thread that does a little and then sleeps must not have much there.
+const ALLOWANCE_FOR_A_SLOW_PATH: usize = 64;
 
-/// All zeros is a new heap. One thread owns a heap at a time; others use only its inboxes and atomics.
-#[repr(C)]
+/// All zeros is a new heap. One thread owns it at a time; others use only its backing, its links and its atomics.
+#[repr(C, align(16384))]
 pub struct ThreadHeap {
     bins: Bins,
-    /// For each class, what to add to its bin's room to get the blocks that this heap has allocated
-    /// less those that it has freed. Written like the room, and relaxed for the same reason.
-    balance: [AtomicIsize; CLASS_COUNT],
-    stock: Stock,
-    /// The bytes of new spans since the last [`sweep`](Self::sweep).
-    growth: Cell<usize>,
-    /// Each bin's room at the last sweep.
-    swept_room: [Cell<i32>; CLASS_COUNT],
-    pub(super) links: roster::Links,
-    inboxes: Inboxes,
+    /// The bytes by which the bins' limits may still rise.
+    allowance: Cell<usize>,
+    /// The coarse time of the last look at the clock, and the number of frees before that one.
+    looked_at: Cell<u64>,
+    countdown_start: Cell<isize>,
+    swept_at: Cell<u64>,
+    /// The bytes of large blocks, and of other heaps' small ones, that the thread has allocated less those that it has
+    /// freed. Plain loads and stores, which only statistics read.
+    pub(super) large_balance: AtomicIsize,
+    remote_balance: AtomicIsize,
+    pub(super) growth: reclaim::Growth,
+    pub(super) links: heap_pool::Links,
+    pub(super) backing: Backing,
     outbox: Outbox,
 }
 
-// SAFETY: see above; the roster passes a heap from owner to owner under its lock.
+// SAFETY: see above; the pool passes a heap from owner to owner under its lock.
 unsafe impl Sync for ThreadHeap {}
 
 impl ThreadHeap {
-    pub fn new() -> Option<&'static Self> {
+    pub fn new(allowance: usize) -> Option<&'static Self> {
         // SAFETY: every field is valid as zeros.
-        unsafe { meta::leak_zeroed::<Self>() }.inspect(|&heap| _ = ptr::from_ref(heap).expose_provenance())
+        let heap = unsafe { meta::leak_zeroed::<Self>() }?;
+        ptr::from_ref(heap).expose_provenance();
+        heap.allowance.set(allowance);
+        Some(heap)
     }
 
     #[inline]
@@ -135,157 +109,199 @@ impl ThreadHeap {
         Word::Heap.set(heap.map_or(ptr::from_ref(&NO_HEAP).expose_provenance(), |heap| ptr::from_ref(heap).addr()));
     }
 
-    fn tag(&self, class: usize) -> usize {
-        ptr::from_ref(&self.bins.0[class]).addr()
-    }
-
     #[inline]
-    fn add_to_balance(&self, class: usize, blocks: isize) {
-        self.balance[class].store(self.balance[class].load(Relaxed) + blocks, Relaxed);
+    pub fn tag(&self, class: usize) -> Tag {
+        // SAFETY: the bin is this heap's.
+        unsafe { Tag::of(&self.bins.by_class[class]) }
     }
 
-    /// The bytes that this heap has allocated less those that it has freed. Any thread may ask.
-    pub fn net_bytes(&self) -> isize {
-        let blocks = |class: usize| self.balance[class].load(Relaxed) + self.bins.0[class].room();
-        (0..CLASS_COUNT).map(|class| blocks(class) * CLASSES[class].size as isize).sum()
-    }
-
+    /// The node whose memory the heap has.
     #[inline]
-    fn replace_bin(&self, class: usize, chain: Option<Block>) -> Option<Block> {
-        let (bin, room) = (&self.bins.0[class], CLASSES[class].bin_limit as isize);
-        self.add_to_balance(class, bin.room() - room);
-        bin.replace(chain, room)
+    pub fn node(&self) -> Node {
+        self.links.node()
+    }
+
+    /// The bytes of small blocks that this heap has allocated less those that it has freed. Any thread may ask.
+    pub fn net_small_bytes(&self) -> isize {
+        let bytes = |class: usize| self.bins.by_class[class].net_blocks() * CLASSES[class].size as isize;
+        self.backing.classes_in_use().map(bytes).sum::<isize>() + self.remote_balance.load(Relaxed)
     }
 
     /// Allocates a block, whether or not its bin has one.
     #[inline]
-    pub fn refill_and_pop(&self, class: usize) -> Option<Block> {
-        let bin = &self.bins.0[class];
-        bin.pop().or_else(|| {
-            let chain = self.inboxes.0[class].take().or_else(|| self.stock.take_blocks(class));
-            self.replace_bin(class, Some(chain.or_else(|| self.grow(class))?));
-            bin.pop()
-        })
+    pub fn refill_and_pop(&self, class: usize) -> Option<Refill> {
+        let (bin, tag) = (&self.bins.by_class[class], self.tag(class));
+        if let Some(first) = bin.pop() {
+            return Some(Refill { first, is_zeroed: false });
+        }
+        self.raise_limit(class);
+        bin.was_refilled.set(true);
+        let wanted = usize::from((bin.limit.get() / 2).max(CLASSES[class].blocks_in_page));
+        let refill = match self.backing.inbox(class).take() {
+            // The bin takes the chain without a walk, unless that would put too much out of other threads' reach.
+            Some((first, count)) if count <= 8 * wanted => Refill { first, is_zeroed: false },
+            mail => self.backing.take_blocks(tag, wanted, mail.map(|(first, _)| first)).or_else(|| self.grow(class))?,
+        };
+        bin.replace(Some(refill.first));
+        bin.pop().map(|_| refill)
+    }
+
+    /// Doubles a bin's limit, as far as its class and the allowance go.
+    #[inline]
+    fn raise_limit(&self, class: usize) {
+        let (bin, layout) = (&self.bins.by_class[class], &CLASSES[class]);
+        let allowance = self.allowance.get() + ALLOWANCE_FOR_A_SLOW_PATH;
+        self.allowance.set(allowance);
+        if bin.limit.get() < layout.max_bin_limit && allowance >= layout.size as usize && !stagger::is_shunned(class) {
+            let wanted = (layout.max_bin_limit - bin.limit.get()).min(bin.limit.get().max(layout.blocks_in_page));
+            let added = (allowance / layout.size as usize).min(wanted.into());
+            self.allowance.set(allowance - added * layout.size as usize);
+            bin.limit.set(bin.limit.get() + added as u16);
+        }
+    }
+
+    fn lower_limit(&self, class: usize, limit: u16) {
+        let bin = &self.bins.by_class[class];
+        let removed = bin.limit.get().saturating_sub(limit);
+        bin.limit.set(bin.limit.get() - removed);
+        self.allowance.set(self.allowance.get() + usize::from(removed) * CLASSES[class].size as usize);
     }
 
     /// Finds blocks when none of this heap's spans has any.
     #[inline(never)]
-    fn grow(&self, class: usize) -> Option<Block> {
-        let length = CLASSES[class].span_length as usize;
-        self.note_growth(length);
-        if let Some(chain) =
-            self.stock.take_blocks(class).or_else(|| roster::visit_idle(|idle| self.inherit(idle, class))?)
-        {
-            return Some(chain);
-        }
-        let span = self.stock.take_empty(length).or_else(|| {
-            let take = || store::take(length, SLICE, Purpose::Small);
-            take().or_else(|| (super::flush(), take()).1).map(|taken| taken.span)
-        })?;
-        map::set_tag(span, self.tag(class));
-        self.stock.add_new(class, span);
-        self.stock.take_blocks(class)
+    fn grow(&self, class: usize) -> Option<Refill> {
+        let (bin, layout, tag) = (&self.bins.by_class[class], &CLASSES[class], self.tag(class));
+        let length = layout.span_length as usize;
+        let offset = layout.first_offset(bin.spans_begun.replace(bin.spans_begun.get().wrapping_add(1)).into());
+        let (purpose, placement, is_dense) = (Purpose::Small, Placement::Local, layout.fills_its_span());
+        let request = Request { length, alignment: SLICE, purpose, node: self.node(), placement, is_dense };
+        let begin = |taken: crate::span::store::Taken| {
+            taken.span.update_history(|history| history.was_all_zeros = taken.dirty.is_empty());
+            self.backing.begin_span(tag, length, offset, Some(taken.span))
+        };
+        self.backing
+            .begin_span(tag, length, offset, None)
+            .or_else(|| begin(take::take_resident(&request)?))
+            .or_else(|| reclaim::before_growth(self, &request, Some(tag)))
+            .or_else(|| self.backing.take_blocks(tag, 1, None))
+            .or_else(|| begin(reclaim::take_any(Some(self), &request)?))
     }
 
-    /// Takes over the blocks and spans of one class from a heap whose thread has exited.
-    fn inherit(&self, idle: &ThreadHeap, class: usize) -> Option<Block> {
-        const SPANS_AT_ONCE: usize = 8;
-        idle.flush();
-        for span in core::iter::from_fn(|| idle.stock.surrender(class)).take(SPANS_AT_ONCE) {
-            map::set_tag(span, self.tag(class));
-            self.stock.add_used(class, span);
-        }
-        self.stock.take_blocks(class)
-    }
-
-    /// Sweeps now and then while the heap grows, so that no free block is left idle for long.
+    /// The rest of a `free` of this heap's own block, which has been counted: its bin is full, or the clock is to be read.
     #[inline]
-    pub fn note_growth(&self, bytes: usize) {
-        const SWEEP_EVERY: usize = 2 * MIB;
-        self.growth.set(self.growth.get().saturating_add(bytes));
-        if self.growth.get() >= SWEEP_EVERY {
-            self.growth.set(0);
-            self.sweep();
+    pub fn free_own_slowly(&self, block: Block, class: usize) {
+        if !self.bins.by_class[class].push(block) {
+            self.overflow(block, class);
         }
-    }
-
-    /// Returns to their spans the blocks of every class that has not been used since the last sweep.
-    #[cold]
-    fn sweep(&self) {
-        for class in 0..CLASS_COUNT {
-            let room = self.bins.0[class].room() as i32;
-            if self.swept_room[class].replace(room) == room {
-                self.flush_class(class);
-            }
+        if self.bins.countdown.get() < 0 {
+            self.look_at_clock();
         }
-        self.outbox.send_all();
-    }
-
-    fn flush_class(&self, class: usize) {
-        self.send_home(class, self.replace_bin(class, None));
-        self.send_home(class, self.inboxes.0[class].take());
-    }
-
-    /// Keeps nothing but spans that have a block in use.
-    pub fn flush(&self) {
-        (0..CLASS_COUNT).for_each(|class| self.flush_class(class));
-        self.outbox.send_all();
-        self.stock.give_back_empty();
-    }
-
-    pub fn has_spans(&self) -> bool {
-        self.stock.span_count() > 0
     }
 
     /// Frees a block for which its bin has no room. The whole bin goes back to its spans: that costs
     /// less for each block, and what is allocated next comes in address order again.
     #[inline]
-    pub fn overflow(&self, block: Block, class: usize) {
-        let bin = &self.bins.0[class];
+    fn overflow(&self, block: Block, class: usize) {
+        /// Each block in a bin keeps its whole span from being reused.
+        const LIMIT_WHILE_DRAINING: u16 = 16;
+        let (bin, tag) = (&self.bins.by_class[class], self.tag(class));
         bin.refuse_repeat(block);
-        self.send_home(class, self.replace_bin(class, None));
-        let has_room = bin.push(block);
-        debug_assert!(has_room);
+        let spans = self.backing.take_back(tag, bin.replace(None));
+        let is_draining_scattered_blocks = !bin.was_refilled.replace(false) && spans > usize::from(bin.limit.get() / 2);
+        if is_draining_scattered_blocks {
+            self.lower_limit(class, LIMIT_WHILE_DRAINING)
+        } else {
+            self.raise_limit(class)
+        }
+        bin.replace(None);
+        if !bin.push(block) {
+            bin.add_to_balance(-1);
+            block.set_next(None);
+            self.backing.take_back(tag, Some(block));
+        }
     }
 
     /// Frees any block that nothing holds.
     #[inline]
     pub fn free(&self, block: Block, tag: Tag) {
-        let bin = &self.bins.0[tag.class()];
-        if !ptr::eq(tag.owner(), self) {
-            self.add_to_balance(tag.class(), -1);
-            self.outbox.add(block, tag);
-        } else if !bin.push(block) {
-            free::overflow(block, bin);
+        let has_time = self.bins.count_down();
+        if ptr::eq(tag.owner(), self) {
+            if !(has_time && self.bins.by_class[tag.class()].push(block)) {
+                super::free::free_own_slowly(block, &self.bins.by_class[tag.class()]);
+            }
+            return;
         }
+        let bytes = CLASSES[tag.class()].size as isize;
+        self.remote_balance.store(self.remote_balance.load(Relaxed) - bytes, Relaxed);
+        self.outbox.add(block, tag);
+        if !has_time {
+            self.look_at_clock();
+        }
+    }
+
+    /// Makes a round of decay if one is due. A thread that frees fast looks once in many frees, and a slow one each time.
+    /// Hooks may run here and may give the thread another heap, so this is the last thing that a `free` does.
+    #[cold]
+    #[inline(never)]
+    fn look_at_clock(&self) {
+        const LONGEST_COUNTDOWN: isize = 255;
+        let now = clock::coarse();
+        let is_fast = self.looked_at.replace(now) == now;
+        self.countdown_start.set(if is_fast { LONGEST_COUNTDOWN.min(self.countdown_start.get() * 4 + 3) } else { 0 });
+        self.bins.countdown.set(self.countdown_start.get());
+        if !is_fast && decay::is_running() && now.saturating_sub(self.swept_at.get()) >= decay::period() {
+            self.swept_at.set(now);
+            self.sweep();
+        }
+        if decay::is_due(now) {
+            release::tidy_in_small_free();
+        }
+    }
+
+    /// Has the next small `free` look at the clock, as there is now much that will decay.
+    #[inline]
+    pub fn restart_countdown(&self) {
+        self.countdown_start.set(0);
+        self.bins.countdown.set(0);
     }
 
     /// Treats the blocks in a class's inbox as if this thread had just freed them.
     pub fn free_inbox(&self, class: usize) {
-        let (bin, mut chain) = (&self.bins.0[class], self.inboxes.0[class].take());
+        let (bin, mut chain) = (&self.bins.by_class[class], self.backing.inbox(class).take().map(|(first, _)| first));
         while let Some(block) = chain {
             chain = block.next();
             // They were counted as freed when they were sent.
-            self.add_to_balance(class, 1);
+            bin.add_to_balance(1);
             if !bin.push(block) {
                 self.overflow(block, class);
             }
         }
     }
 
-    /// Returns each block of a chain to its span, or to the heap that has taken that span over.
-    #[inline]
-    fn send_home(&self, class: usize, mut chain: Option<Block>) {
-        while let Some(block) = chain {
-            let tag = Tag::at(block.address())
-                .unwrap_or_else(|| text::misuse(block.address(), "a free list leads here: a freed block was written"));
-            if tag.0.get() == self.tag(class) {
-                let span = map::span_at(block.address()).expect("a slice has its span before its tag");
-                chain = self.stock.return_blocks(class, span, block);
-            } else {
-                chain = block.next();
-                self.outbox.add(block, tag);
+    /// Returns to their spans the blocks of every bin that has not been used since the last sweep.
+    #[cold]
+    pub fn sweep(&self) {
+        self.empty_bins(|class| self.bins.by_class[class].seems_unused() || stagger::is_shunned(class));
+    }
+
+    fn empty_bins(&self, is_meant: impl Fn(usize) -> bool) {
+        for class in self.backing.classes_in_use().filter(|&class| is_meant(class)) {
+            if stagger::is_shunned(class) {
+                self.lower_limit(class, 0);
             }
+            self.backing.take_back(self.tag(class), self.bins.by_class[class].replace(None));
         }
+        self.outbox.send_all();
+    }
+
+    /// Keeps nothing but spans that have a block in use.
+    pub fn flush(&self) {
+        self.empty_bins(|_| true);
+        self.visit(Eviction::All, &Policy::current());
+    }
+
+    /// Takes back what has been freed for this heap. Any thread may do that, with no lock held.
+    pub fn visit(&self, eviction: Eviction, policy: &Policy) {
+        self.backing.visit(eviction, policy, |class| self.tag(class));
     }
 }

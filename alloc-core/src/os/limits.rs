@@ -30,10 +30,24 @@ pub fn commit_share() -> Option<usize> {
     Some(limit.map_or_else(memory_share, |kib| kib * super::KIB / launcher::ranks_on_node()))
 }
 
-/// Whether the kernel uses huge pages without being asked.
+/// When the kernel uses transparent huge pages.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum HugePages {
+    Always,
+    WhenAdvised,
+    Never,
+}
+
+pub fn huge_pages() -> HugePages {
+    match Text::<64>::read(c"/sys/kernel/mm/transparent_hugepage/enabled") {
+        Some(modes) if modes.as_str().contains("[always]") => HugePages::Always,
+        Some(modes) if modes.as_str().contains("[never]") => HugePages::Never,
+        _ => HugePages::WhenAdvised,
+    }
+}
+
 pub fn huge_pages_always() -> bool {
-    Text::<64>::read(c"/sys/kernel/mm/transparent_hugepage/enabled")
-        .is_some_and(|modes| modes.as_str().starts_with("[always]"))
+    huge_pages() == HugePages::Always
 }
 
 /// `RLIMIT_MEMLOCK`, if the kernel enforces it on this process.

@@ -10,43 +10,59 @@ use core::alloc::Layout;
 use core::cell::Cell;
 use core::ptr::NonNull;
 
-struct Arena {
+/// Mappings from which records are cut.
+#[derive(Clone, Copy)]
+struct Supply {
     unused: Extent,
     mapped: usize,
-    in_tables: usize,
+}
+
+struct Arena {
+    /// For records that are used all over, and for those of which little is touched.
+    supplies: [Supply; 2],
 }
 
 /// Also guards every [`Slab`]. No other lock is taken under it.
-static ARENA: Isolated<Lock<Arena>> = Isolated(Lock::new(Arena { unused: Extent::at(0, 0), mapped: 0, in_tables: 0 }));
+static ARENA: Isolated<Lock<Arena>> =
+    Isolated(Lock::new(Arena { supplies: [Supply { unused: Extent::at(0, 0), mapped: 0 }; 2] }));
 
 pub(super) fn across_fork(phase: fork::Phase) {
     ARENA.across_fork(phase);
 }
 
 pub fn mapped_bytes() -> usize {
-    let arena = ARENA.lock();
-    arena.mapped + arena.in_tables
+    ARENA.lock().supplies.iter().map(|supply| supply.mapped).sum()
 }
 
-/// Zeroed memory, for good, aligned to at most 4 KiB. It may map, so no lock may be held.
+/// Zeroed memory, for good. It may map, so no lock may be held.
 pub fn zeroed(layout: Layout) -> Option<NonNull<u8>> {
-    debug_assert!(layout.align() <= 4 * KIB);
+    cut(0, layout, map_dense)
+}
+
+/// As [`zeroed`], for a record or table of which little will be touched.
+pub fn sparse(layout: Layout) -> Option<NonNull<u8>> {
+    cut(1, layout, map_sparse)
+}
+
+fn cut(index: usize, layout: Layout, map: fn(usize) -> Option<Extent>) -> Option<NonNull<u8>> {
+    let place_in = |room: Extent| Extent::at(room.start.next_multiple_of(layout.align()), layout.size());
     let mut arena = ARENA.lock();
-    let wanted = Extent::at(arena.unused.start.next_multiple_of(layout.align()), layout.size());
-    if arena.unused.contains(wanted) {
-        arena.unused.start = wanted.end;
+    let supply = &mut arena.supplies[index];
+    let wanted = place_in(supply.unused);
+    if supply.unused.contains(wanted) {
+        supply.unused.start = wanted.end;
         return NonNull::new(wanted.as_ptr());
     }
-    let step = (arena.mapped / 2).clamp(4 * SLICE, 16 * MIB).max(layout.size());
+    let step = (supply.mapped / 2).clamp(4 * SLICE, 16 * MIB).max(layout.size() + layout.align());
     drop(arena);
-    let fresh = map_dense(step)?;
-    let mut arena = ARENA.lock();
-    arena.mapped += fresh.len();
-    let rest = Extent { start: fresh.start + layout.size(), ..fresh };
-    if rest.len() > arena.unused.len() {
-        arena.unused = rest;
+    let fresh = map(step)?;
+    let supply = &mut ARENA.lock().supplies[index];
+    supply.mapped += fresh.len();
+    let rest = Extent { start: place_in(fresh).end, ..fresh };
+    if rest.len() > supply.unused.len() {
+        supply.unused = rest;
     }
-    NonNull::new(fresh.as_ptr())
+    NonNull::new(place_in(fresh).as_ptr())
 }
 
 /// Many records are many TLB misses, unless they lie on huge pages.
@@ -58,13 +74,9 @@ fn map_dense(length: usize) -> Option<Extent> {
         .inspect(|&fresh| _ = pages::advise_huge(fresh, true))
 }
 
-/// As [`zeroed`], for a large table of which little will be touched.
-pub fn sparse(layout: Layout) -> Option<NonNull<u8>> {
-    let table = pages::map(layout.size().next_multiple_of(SLICE))?;
-    // Adjacent tables merge into a mapping that could take a huge page.
-    pages::advise_huge(table, false);
-    ARENA.lock().in_tables += table.len();
-    NonNull::new(table.as_ptr())
+fn map_sparse(length: usize) -> Option<Extent> {
+    // Even short mappings merge into one that could take a huge page.
+    pages::map(length.next_multiple_of(SLICE)).inspect(|&fresh| _ = pages::advise_huge(fresh, false))
 }
 
 /// Moves a value into metadata, for good.
@@ -82,7 +94,7 @@ pub fn leak<T>(value: T) -> Option<&'static T> {
 /// # Safety
 /// All zeros must be a valid `T`.
 pub unsafe fn leak_zeroed<T>() -> Option<&'static T> {
-    let memory = if size_of::<T>() >= SLICE { sparse } else { zeroed };
+    let memory = if size_of::<T>() >= 16 * KIB { sparse } else { zeroed };
     // SAFETY: the memory fits a `T`, which is valid by the caller's promise.
     memory(Layout::new::<T>()).map(|place| unsafe { place.cast().as_ref() })
 }

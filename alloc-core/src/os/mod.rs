@@ -1,6 +1,7 @@
 //! The lowest layer: system calls, locks, thread state, settings, and memory for metadata.
 
 mod atfork;
+pub(crate) mod attributes;
 pub mod barrier;
 pub mod clock;
 pub mod errno;
@@ -14,6 +15,7 @@ pub mod limits;
 mod lock;
 pub(crate) mod mappings;
 pub mod meta;
+pub(crate) mod numa;
 mod once;
 pub mod pages;
 pub(crate) mod radix;
@@ -23,6 +25,7 @@ pub(crate) mod sync;
 pub mod text;
 pub mod thread;
 pub(crate) mod tls;
+pub(crate) mod touched;
 mod turn;
 pub(crate) mod userfault;
 pub(crate) mod worker;

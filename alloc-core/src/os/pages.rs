@@ -6,7 +6,7 @@
 
 use super::tls::Word;
 use super::{Extent, MIB, errno, thread};
-use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_NONE, PROT_READ, PROT_WRITE, c_int, c_void};
+use libc::{MAP_ANONYMOUS, MAP_PRIVATE, PROT_NONE, PROT_READ, PROT_WRITE, c_int, c_void};
 
 /// A transparent huge page over 4 KiB pages. With larger ones it is merely a good alignment.
 pub const HUGE_PAGE: usize = 2 * MIB;
@@ -36,21 +36,21 @@ pub fn is_called_back() -> bool {
     Word::InHook.get() | Word::BackendDepth.get() != 0
 }
 
-fn mmap(hint: Extent, protection: c_int, flags: c_int) -> Result<Extent, i32> {
-    let flags = flags | MAP_PRIVATE | MAP_ANONYMOUS;
-    let [protection, flags, file, offset] = [protection, flags, -1, 0].map(libc::c_long::from);
+fn mmap(hint: Extent, protection: c_int) -> Result<Extent, i32> {
+    let [protection, flags, file, offset] = [protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0].map(libc::c_long::from);
     // SAFETY: without MAP_FIXED no existing mapping changes.
     let mmap = || unsafe { libc::syscall(libc::SYS_mmap, hint.start, hint.len(), protection, flags, file, offset) };
     let start = errno::checked(|| mmap() as isize)?;
     Ok(Extent::at(start, hint.len()))
 }
 
+/// The address is only a hint, which the kernel takes if the whole range is vacant. `MAP_FIXED_NOREPLACE` would say the
+/// same, but Linux 4.17 to 4.18.14 checked only the first page, and replaced what lay behind it.
 fn mmap_exactly(range: Extent, protection: c_int) -> Result<(), i32> {
-    let mapped = mmap(range, protection, MAP_FIXED_NOREPLACE)?;
+    let mapped = mmap(range, protection)?;
     if mapped == range {
         return Ok(());
     }
-    // Old kernels and emulators take the flag as a hint.
     // SAFETY: the mapping was just made.
     unsafe { unmap_unused(mapped) };
     Err(libc::EEXIST)
@@ -58,7 +58,7 @@ fn mmap_exactly(range: Extent, protection: c_int) -> Result<(), i32> {
 
 /// Maps zeroed memory wherever the kernel likes.
 pub fn map(length: usize) -> Option<Extent> {
-    mmap(Extent::at(0, length), PROT_READ | PROT_WRITE, 0).ok()
+    mmap(Extent::at(0, length), PROT_READ | PROT_WRITE).ok()
 }
 
 /// As [`map`], at a multiple of `alignment`, which is a page or more.
@@ -118,8 +118,12 @@ pub unsafe fn discard(range: Extent) -> bool {
 
 /// Asks for huge pages, or for none. False if the kernel takes no such advice.
 pub fn advise_huge(range: Extent, wanted: bool) -> bool {
-    let advice = if wanted { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
-    // SAFETY: this advice changes no contents. It goes around the hooks, as `malloc` gives it.
+    advise(range, if wanted { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE })
+}
+
+/// For advice that changes no contents. It goes around the hooks, as `malloc` gives it.
+pub(super) fn advise(range: Extent, advice: c_int) -> bool {
+    // SAFETY: the call takes no memory away.
     errno::checked(|| unsafe { libc::syscall(libc::SYS_madvise, range.start, range.len(), advice) } as isize).is_ok()
 }
 
@@ -149,15 +153,4 @@ pub fn is_mapped(range: Extent) -> bool {
     // SAFETY: MS_ASYNC only checks the range. The raw call is no cancellation point.
     errno::checked(|| unsafe { libc::syscall(libc::SYS_msync, pages.start, pages.len(), libc::MS_ASYNC) } as isize)
         != Err(libc::ENOMEM)
-}
-
-/// How many pages are resident, of how many looked at, in the first `HUGE_PAGE` of an aligned range.
-pub fn sample_residency(range: Extent) -> (usize, usize) {
-    let mut flags = [0u8; HUGE_PAGE / 4096];
-    let length = range.len().min(HUGE_PAGE);
-    // SAFETY: `flags` has a byte for each page, as none is smaller than 4 KiB.
-    match errno::checked(|| unsafe { libc::mincore(pointer(range), length, flags.as_mut_ptr()) } as isize) {
-        Ok(_) => (flags.iter().filter(|&&flag| flag & 1 != 0).count(), length / size()),
-        Err(_) => (0, 0),
-    }
 }

@@ -23,8 +23,8 @@ pub enum Word {
 }
 
 /// Zeros, which the heap takes for bins that are all empty.
-#[repr(C, align(1024))]
-pub struct NoHeap([u8; 1024]);
+#[repr(C, align(64))]
+pub struct NoHeap([u8; 16 * super::KIB]);
 
 pub static NO_HEAP: NoHeap = NoHeap([0; _]);
 

@@ -166,6 +166,7 @@ impl Domain {
             SHARED.static_data.offer(image::writable_segments());
         }
         let reuse = options.reuse.unwrap_or(if REUSE.is("keep") { Reuse::Keep } else { Reuse::Revoke });
+        crate::heap::expect_registrations();
         let charges_huge_pages = budget::adapt_to(&device);
         let setup = Setup { device, reuse, flags: options.flags, charges_huge_pages };
         let domain = Self::reopen(setup, options.limits).or_else(|| Self::create(setup, options.limits));

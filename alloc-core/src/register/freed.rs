@@ -3,18 +3,38 @@
 use super::drain::{self, Permit};
 use super::gate::Users;
 use super::intervals::Search;
-use super::region::Kind;
+use super::region::{Kind, Region};
 use super::registry::{self, Lock, Registry};
 use super::{foreign, pool, upkeep};
 use crate::heap::checked;
 use crate::heap::held::{self, Freed, Verdict};
 use crate::os::settings::REUSE;
 use crate::os::{Extent, barrier, pages, text};
-use crate::span::release::{self, Policy};
+use crate::span::policy::{self, Policy};
 use crate::span::{Holder, Span, State, background};
 
-pub static HOLDER: Holder =
-    Holder { freed, pool_freed: pool::free, pool_block: pool::block_in_use, may_release, tick: upkeep::tick };
+pub static HOLDER: Holder = Holder {
+    freed,
+    pool_freed: pool::free,
+    pool_block: pool::block_in_use,
+    may_release,
+    stays_registered,
+    is_idle,
+    tick: upkeep::tick,
+};
+
+fn stays_registered(range: Extent) -> bool {
+    let registry = registry::lock();
+    let stays = |region: &'static Region| match region.kind.get(&registry) {
+        Kind::OnDemand => false,
+        kind => !kind.is_revoked_by_free() || registry.lease_count(region) > 0,
+    };
+    registry.regions.overlapping(range).any(stays)
+}
+
+fn is_idle() -> bool {
+    registry::lock().regions.overlapping(Extent::ALL).next().is_none()
+}
 
 /// Whether a large block waits for other code's regions too.
 fn waits_for_foreign() -> bool {
@@ -40,7 +60,7 @@ pub struct Coverage {
 fn freed(span: &'static Span, block: Extent) {
     let is_large = span.state() == State::Large;
     if is_large {
-        release::expect_block(block.len());
+        policy::expect_to_keep(block.len());
         ask_owners_if_awaited(block);
     }
     let mut registry = registry::lock();

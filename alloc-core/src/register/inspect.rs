@@ -229,13 +229,13 @@ pub fn total_stats() -> DomainStats {
 }
 
 pub fn stats() -> Stats {
-    let (small_bytes, metadata_bytes) = (heap::live_small_bytes(), meta::mapped_bytes());
+    let (live_bytes, cached_bytes, metadata_bytes) = (heap::live_bytes(), heap::cached_bytes(), meta::mapped_bytes());
     let registry = registry::lock();
     let store = store::lock();
     Stats {
         mapped_bytes: store.mapped_bytes,
-        live_bytes: small_bytes + store.large_bytes + registry.live_pool_bytes(),
-        kept_bytes: store.kept_bytes(),
+        live_bytes: live_bytes + registry.live_pool_bytes(),
+        kept_bytes: store.kept_bytes() + cached_bytes,
         waiting_bytes: registry.waiting_bytes,
         metadata_bytes,
         pinned_bytes: registry.totals.pinned_bytes,

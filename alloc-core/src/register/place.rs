@@ -31,7 +31,7 @@ impl Place {
             let segments = SHARED.static_data.get().into_iter().flatten();
             return segments.copied().find(|segment| segment.contains(range)).map_or(Place::Unknown, Place::Static);
         };
-        match (span.state(), span.block_at(range.start).filter(|block| block.contains(range))) {
+        match (span.state(), span.block_around(range)) {
             (State::Small, Some(block)) => Place::Small(span, block),
             (State::Large, Some(block)) => Place::Large(span, block),
             (State::Pool, _) => {

@@ -72,6 +72,8 @@ impl Registry {
             }
             (Kind::KeptSmall, Place::Small(_, block)) => self.window_over_small(domain, &exact, block, cap),
             (_, Place::Small(_, block)) => block,
+            // The next block here may start and end elsewhere in the span.
+            (Kind::KeptLarge, Place::Large(span, _)) => self.window_in_large(domain, &exact, span.extent(), cap),
             (_, Place::Large(_, block)) => self.window_in_large(domain, &exact, block, cap),
             (_, Place::Static(segment)) => range.round_out(pages::size()).clip(segment),
             (_, Place::Pooled(block)) => self.window_in_large(domain, &exact, block.extent(), cap).clip(block.extent()),

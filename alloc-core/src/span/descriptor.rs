@@ -1,8 +1,9 @@
 //! What is known about one span. Descriptors lie out of line, where no key reaches.
 
 use super::Watch;
-use super::vacancies::Vacancies;
+use super::free_bitmap::FreeBitmap;
 use crate::os::Extent;
+use crate::os::numa::Node;
 use core::cell::Cell;
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -24,7 +25,7 @@ pub enum State {
     Pool,
     /// A large block that was freed, and that the holder has not let go.
     Waiting,
-    /// One thread is mapping, moving or releasing its pages.
+    /// One thread is mapping, moving or releasing its pages, or keeps it in a cache.
     InTransit,
     /// Some of its pages did not come along in a `fork`. It is never used again.
     Lost,
@@ -33,6 +34,11 @@ pub enum State {
 impl State {
     pub const fn is_free(self) -> bool {
         matches!(self, State::Clean | State::Dirty | State::Held)
+    }
+
+    /// The node under which a free span is filed. Clean pages lie nowhere, and a warm registration outweighs a node.
+    pub(super) fn index_node(self, node: Node) -> Node {
+        if self == State::Dirty { node } else { Node::HOME }
     }
 }
 
@@ -48,33 +54,65 @@ pub enum Fate {
     Blocked,
 }
 
+/// What is known of the pages of a span that is in use. It belongs to whoever has the span.
+#[derive(Clone, Copy, Default)]
+pub struct History {
+    /// Some were new when the span was taken, so the program has decided where they lie and whether they exist.
+    pub was_fresh: bool,
+    /// They were all zeros when the span was taken for small blocks.
+    pub was_all_zeros: bool,
+    /// The block came from `calloc`, which did not find it full of old data.
+    pub may_be_sparse: bool,
+    /// The block is, or was part of, one of [`HUGE`](super::HUGE) bytes or more.
+    pub was_huge: bool,
+    /// They are not worth keeping once the block is free and unregistered.
+    pub goes_back: bool,
+}
+
 /// The atomics change under the store's lock, or in the one thread that has the span. They are
 /// relaxed: whoever reads without the lock has a block in the span, which orders the accesses.
 #[derive(Default)]
 #[repr(C)]
 pub struct Span {
-    /// In a queue of its thread heap while small; under the store's lock while free.
+    /// Under its thread heap's lock while small or cached; under the store's lock while free.
     queue: LinkedListLink,
     start: AtomicUsize,
     end: AtomicUsize,
+    /// Where the first block starts, which staggering moves away from `start`.
+    base: AtomicUsize,
     /// Zero unless the span holds small blocks.
     block_size: AtomicU32,
     state: AtomicU8,
     /// Whether the holder must hear of this large block's `free`.
     held: AtomicBool,
+    /// Where the pages are thought to lie. It belongs to whoever has the span, or is under the store's lock.
+    pub node: Cell<Node>,
+    /// Under its thread heap's lock: another thread has seen it lie in that heap's cache.
+    pub was_seen_cached: Cell<bool>,
+    /// Whether some of it may still have the fork advice of a huge block, which a registration needed when that was
+    /// freed. It belongs to whoever has the span, or is under the store's lock.
+    pub(super) has_fork_advice: Cell<bool>,
     /// Acquire and release publish the table.
     watch: AtomicPtr<Watch>,
-    /// These three belong to the thread heap that owns a small span: the bytes that have been cut
-    /// into blocks, how many of those are not vacant, and which are.
-    pub carved: Cell<u32>,
-    pub used: Cell<u32>,
-    pub vacancies: Vacancies,
+    /// Where the last block ends. The rest of the span is never touched.
+    block_end: AtomicUsize,
+    /// Under its thread heap's lock while cached; under the store's lock while free.
+    pub freed_at: Cell<u64>,
+    pub history: Cell<History>,
+    /// These three are under the lock of the thread heap that owns a small span: how many blocks have ever been cut
+    /// from it, how many of those are out of it now, and which are back.
+    pub carved: Cell<u16>,
+    pub used: Cell<u16>,
+    pub free_blocks: FreeBitmap,
     /// The holder's own record of a pool span.
     pub pool: AtomicPtr<()>,
-    /// These three are under the store's lock.
+    /// The rest is under the store's lock.
     by_size: RBTreeLink,
-    pub(super) freed_at: Cell<u64>,
     pub(super) fate: Cell<Fate>,
+    /// For a dirty span: its pages are those of a huge block, which glibc would have unmapped.
+    pub(super) is_from_huge: Cell<bool>,
+    /// For a span in use: the bytes of such pages that it was given.
+    pub(super) inherited: Cell<usize>,
 }
 
 // SAFETY: each field that is not atomic has one owner at a time, named beside it.
@@ -86,11 +124,11 @@ intrusive_adapter!(pub SizeAdapter = &'static Span: Span { by_size => RBTreeLink
 pub type SpanQueue = LinkedList<QueueAdapter>;
 
 impl KeyAdapter<'_> for SizeAdapter {
-    type Key = (usize, usize);
+    type Key = (Node, usize, usize);
 
-    /// Best fit, and the lowest address among equals.
+    /// Best fit on a node, and the lowest address among equals.
     fn get_key(&self, span: &Span) -> Self::Key {
-        (span.len(), span.start())
+        (span.state().index_node(span.node.get()), span.len(), span.start())
     }
 }
 
@@ -120,6 +158,30 @@ impl Span {
     }
 
     #[inline]
+    pub fn base(&self) -> usize {
+        self.base.load(Relaxed)
+    }
+
+    /// The part of the span that its blocks fill.
+    #[inline]
+    pub fn payload(&self) -> Extent {
+        Extent { start: self.base(), end: self.block_end.load(Relaxed) }
+    }
+
+    #[inline]
+    pub fn set_payload(&self, payload: Extent) {
+        debug_assert!(self.extent().contains(payload));
+        self.base.store(payload.start, Relaxed);
+        self.block_end.store(payload.end, Relaxed);
+    }
+
+    pub fn update_history(&self, change: impl FnOnce(&mut History)) {
+        let mut history = self.history.get();
+        change(&mut history);
+        self.history.set(history);
+    }
+
+    #[inline]
     pub fn state(&self) -> State {
         // SAFETY: only `set_state` writes the byte, and zero is a state.
         unsafe { core::mem::transmute::<u8, State>(self.state.load(Relaxed)) }
@@ -146,19 +208,36 @@ impl Span {
     /// The number of the small block at an address in the span.
     #[inline]
     pub fn block_index(&self, address: usize) -> usize {
-        (address.wrapping_sub(self.start()) as u32).checked_div(self.block_size() as u32).unwrap_or(0) as usize
+        (address.wrapping_sub(self.base()) as u32).checked_div(self.block_size() as u32).unwrap_or(0) as usize
     }
 
     #[inline]
     pub fn block(&self, index: usize) -> Extent {
-        Extent::at(self.start() + index * self.block_size(), self.block_size())
+        Extent::at(self.base() + index * self.block_size(), self.block_size())
     }
 
-    /// The block at an address in the span; `None` in the slack after the last small block.
+    /// The numbers of the small blocks that overlap a range.
+    pub fn blocks_in(&self, range: Extent) -> core::ops::Range<usize> {
+        match range.clip(self.payload()) {
+            part if part.is_empty() => 0..0,
+            part => self.block_index(part.start)..self.block_index(part.end - 1) + 1,
+        }
+    }
+
+    /// The block at an address in the span; `None` in the slack around small blocks. A large block's slack counts as its.
     #[inline]
     pub fn block_at(&self, address: usize) -> Option<Extent> {
-        let block = if self.block_size() == 0 { self.extent() } else { self.block(self.block_index(address)) };
-        Some(block).filter(|&block| self.extent().contains(block))
+        let block = if self.block_size() == 0 { self.payload() } else { self.block(self.block_index(address)) };
+        Some(block).filter(|&block| self.payload().contains(block))
+    }
+
+    /// The one block that has a whole range. A large block is widened to it if need be, as no other block is in its
+    /// span, and some callers round their buffers out to pages.
+    #[inline]
+    pub fn block_around(&self, range: Extent) -> Option<Extent> {
+        let block = self.block_at(range.start)?;
+        let bounds = if self.block_size() == 0 { self.extent() } else { block };
+        bounds.contains(range).then(|| block.hull(range))
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 
 use super::descriptor::{Fate, SizeAdapter};
 use super::{QueueAdapter, Span, SpanQueue, State};
+use crate::os::numa::Node;
 use intrusive_collections::{Bound, RBTree};
 
 pub(super) struct FreeSpans {
@@ -9,7 +10,9 @@ pub(super) struct FreeSpans {
     by_size: [RBTree<SizeAdapter>; 3],
     /// One queue for each [`Fate`], oldest first. Clean spans are in none.
     by_age: [SpanQueue; 3],
+    /// The bytes of each queue.
     bytes: [usize; 3],
+    clean_bytes: usize,
 }
 
 impl FreeSpans {
@@ -18,6 +21,7 @@ impl FreeSpans {
             by_size: [const { RBTree::new(SizeAdapter::NEW) }; _],
             by_age: [const { SpanQueue::new(QueueAdapter::NEW) }; _],
             bytes: [0; _],
+            clean_bytes: 0,
         }
     }
 
@@ -46,31 +50,39 @@ impl FreeSpans {
 
     fn insert_by_size(&mut self, span: &'static Span) {
         self.by_size[span.state() as usize].insert(span);
-        self.bytes[span.fate.get() as usize] += resident_bytes(span);
+        *self.total_of(span) += span.len();
     }
 
     fn remove_by_size(&mut self, span: &'static Span) {
         // SAFETY: an indexed span is in the tree of its state.
         unsafe { self.by_size[span.state() as usize].cursor_mut_from_ptr(span) }.remove();
-        self.bytes[span.fate.get() as usize] -= resident_bytes(span);
+        *self.total_of(span) -= span.len();
     }
 
-    /// The spans of a state that have at least `length` bytes, smallest first.
-    pub fn fitting(&self, state: State, length: usize) -> impl Iterator<Item = &'static Span> {
-        let mut cursor = self.by_size[state as usize].lower_bound(Bound::Included(&(length, 0)));
-        let first = cursor.clone_pointer();
-        first.into_iter().chain(core::iter::from_fn(move || {
-            first?;
-            cursor.move_next();
-            cursor.clone_pointer()
-        }))
+    fn total_of(&mut self, span: &Span) -> &mut usize {
+        if span.state() == State::Clean { &mut self.clean_bytes } else { &mut self.bytes[span.fate.get() as usize] }
     }
 
-    pub fn largest_first(&self, state: State) -> impl Iterator<Item = &'static Span> {
-        let mut cursor = self.by_size[state as usize].cursor();
-        core::iter::from_fn(move || {
-            cursor.move_prev();
-            cursor.clone_pointer()
+    /// The spans of a state that are for a node and have at least `length` bytes, smallest first.
+    pub fn fitting(&self, state: State, node: Node, length: usize) -> impl Iterator<Item = &'static Span> {
+        let node = state.index_node(node);
+        let mut cursor = self.by_size[state as usize].lower_bound(Bound::Included(&(node, length, 0)));
+        core::iter::from_fn(move || cursor.clone_pointer().inspect(|_| cursor.move_next()))
+            .take_while(move |span| state.index_node(span.node.get()) == node)
+    }
+
+    pub fn largest_first(&self, state: State, node: Node) -> impl Iterator<Item = &'static Span> {
+        let node = state.index_node(node);
+        let mut cursor = self.by_size[state as usize].upper_bound(Bound::Included(&(node, usize::MAX, 0)));
+        core::iter::from_fn(move || cursor.clone_pointer().inspect(|_| cursor.move_prev()))
+            .take_while(move |span| state.index_node(span.node.get()) == node)
+    }
+
+    /// The dirty spans, the held ones, and then the clean ones.
+    pub fn all(&self) -> impl Iterator<Item = &'static Span> {
+        [State::Dirty, State::Held, State::Clean].into_iter().flat_map(|state| {
+            let mut cursor = self.by_size[state as usize].back();
+            core::iter::from_fn(move || cursor.clone_pointer().inspect(|_| cursor.move_prev()))
         })
     }
 
@@ -81,8 +93,8 @@ impl FreeSpans {
     pub fn bytes(&self, fate: Fate) -> usize {
         self.bytes[fate as usize]
     }
-}
 
-fn resident_bytes(span: &Span) -> usize {
-    if span.state() == State::Clean { 0 } else { span.len() }
+    pub fn clean_bytes(&self) -> usize {
+        self.clean_bytes
+    }
 }

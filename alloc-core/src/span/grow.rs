@@ -6,7 +6,7 @@
 
 use super::search::{self, Found};
 use super::store::{self, Store, Taken};
-use super::{HUGE, Purpose, Span, State, huge_pages, map, release};
+use super::{HUGE, Placement, Purpose, Request, Span, State, decay, huge_pages, map, policy, take};
 use crate::os::pages::{self, HUGE_PAGE};
 use crate::os::radix::{ADDRESS_LIMIT, LEAF_REACH};
 use crate::os::{Extent, Guard, Isolated, MIB, SLICE};
@@ -114,19 +114,20 @@ pub(super) fn describe_new(mapping: Extent) -> Option<&'static Span> {
         return None;
     };
     store.mapped_bytes += mapping.len();
+    decay::note_mapped(store.mapped_bytes);
     let span = store.describe(mapping, State::InTransit);
     drop(store);
     map::point(mapping, Some(span));
+    huge_pages::note_mapping(mapping);
     if mapping.len() >= HUGE {
-        release::forget_limits();
+        policy::forget_limits();
     }
     Some(span)
 }
 
 /// Adds a new mapping to the free spans, and returns with the lock still held.
-fn adopt(mapping: Extent, is_growth: bool) -> Option<Guard<'static, Store>> {
+fn adopt(mapping: Extent) -> Option<Guard<'static, Store>> {
     let span = describe_new(mapping)?;
-    huge_pages::advise_new(mapping, is_growth);
     let ready = store::lock_to_split();
     let can_split = ready.is_some();
     let mut store = ready.unwrap_or_else(store::lock);
@@ -134,40 +135,52 @@ fn adopt(mapping: Extent, is_growth: bool) -> Option<Guard<'static, Store>> {
     can_split.then_some(store)
 }
 
-/// The rest of [`store::take`], when no free span will do.
+/// Takes a span when no free one will do.
 #[cold]
-pub(super) fn take_new(found: Found, length: usize, alignment: usize, purpose: Purpose) -> Option<Taken> {
+pub(super) fn take_new(found: Found, request: &Request) -> Option<Taken> {
+    let Request { length, alignment, .. } = *request;
     if let Found::Short { range, mapped_end } = found
         && let Ok(mapping) = map_from(mapped_end, range.end - mapped_end)
-        && let Some(mut store) = adopt(mapping, false)
-        && search::free_run_end(range.start, range.end, purpose) >= range.end
+        && let Some(mut store) = adopt(mapping)
+        && search::is_free(range, request)
     {
-        return Some(store.hand_out(range, purpose));
+        return Some(store.hand_out(range, request));
     }
     if let Some(mapping) = map_anywhere(length, alignment)
-        && let Some(mut store) = adopt(mapping, false)
+        && let Some(mut store) = adopt(mapping)
     {
         // The clean rest of the last mapping may lie just before this one, and is used first.
         let clean_start = map::span_at(mapping.start).map_or(mapping.start, Span::start);
         let start = if length >= HUGE { mapping.start } else { clean_start.next_multiple_of(alignment) };
-        return Some(store.hand_out(Extent::at(start, length), purpose));
+        let is_new_mapping = start == mapping.start;
+        return Some(Taken { is_new_mapping, ..store.hand_out(Extent::at(start, length), request) });
     }
-    release::forget_limits();
+    policy::forget_limits();
     let mut store = store::lock_to_split()?;
-    let range = search::find_anywhere(&store.free, length, alignment, purpose)?;
-    Some(store.hand_out(range, purpose))
+    let range = search::find_anywhere(&store.free, &Request { placement: Placement::Anywhere, ..*request })?;
+    Some(store.hand_out(range, request))
+}
+
+/// What a large block that grows to `length` bytes asks for. Any node's pages are better than a copy.
+pub(super) fn growth_of(span: &Span, length: usize) -> Request {
+    let (purpose, placement) = (Purpose::Large, Placement::Anywhere);
+    Request { length, alignment: SLICE, purpose, node: span.node.get(), placement, is_dense: true }
 }
 
 /// Grows a large block to `length` bytes where it is, into free spans and unmapped space.
 pub(super) fn extend(span: &'static Span, length: usize) -> Option<()> {
-    let addition = Extent { start: span.extent().end, end: span.start() + length };
+    let (addition, request) =
+        (Extent { start: span.extent().end, end: span.start() + length }, growth_of(span, length));
     let mut store = store::lock_to_split()?;
-    let mapped_end = search::free_run_end(addition.start, addition.end, Purpose::Large);
+    let mapped_end = search::free_run_end(addition.start, addition.end, &request);
     if mapped_end < addition.end {
         let is_vacant = map::span_at(mapped_end).is_none();
         drop(store);
         let mapping = is_vacant.then(|| map_from(mapped_end, addition.end - mapped_end).ok())??;
-        store = adopt(mapping, true)?;
+        store = adopt(mapping)?;
     }
-    store.is_free(addition).then(|| store.extend_large(span, addition))
+    let dirty = search::is_free(addition, &request).then(|| store.extend_large(span, addition))?;
+    drop(store);
+    take::choose_page_size(addition, dirty, &request);
+    Some(())
 }

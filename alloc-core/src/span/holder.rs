@@ -16,6 +16,10 @@ pub struct Holder {
     pub pool_block: fn(&'static Span, usize) -> Option<Extent>,
     /// Whether these pages may leave. After a no, the holder calls [`Store::unblock`] in time.
     pub may_release: fn(Extent) -> bool,
+    /// Whether some of a range is registered, and would stay so if the blocks there were freed.
+    pub stays_registered: fn(Extent) -> bool,
+    /// Whether nothing at all is registered.
+    pub is_idle: fn() -> bool,
     /// The background thread's round. It returns the longest wait until the next.
     pub tick: fn() -> u64,
 }
@@ -39,6 +43,14 @@ pub fn get() -> Option<&'static Holder> {
 
 pub(super) fn may_release(range: Extent) -> bool {
     get().is_none_or(|holder| (holder.may_release)(range))
+}
+
+pub(super) fn stays_registered(range: Extent) -> bool {
+    get().is_some_and(|holder| (holder.stays_registered)(range))
+}
+
+pub(super) fn is_idle() -> bool {
+    get().is_none_or(|holder| (holder.is_idle)())
 }
 
 /// Holds the small or large block at `address`, which the caller has, if that takes no lock.
@@ -83,8 +95,7 @@ fn hold_while_equipped(store: &Store, range: Extent, spare: &mut Option<&'static
             State::Large => span.set_held(true),
             State::Small => {
                 let Some(watch) = span.watch().or_else(|| spare.take()) else { return Some(part.start) };
-                (span.block_index(part.start)..=span.block_index(part.end - 1))
-                    .for_each(|block| watch.held.insert(block));
+                span.blocks_in(part).for_each(|block| watch.held.insert(block));
                 map::mark_watched(span);
                 span.set_watch(Some(watch));
             }

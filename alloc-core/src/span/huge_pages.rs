@@ -1,100 +1,241 @@
-//! Decides which new memory asks for transparent huge pages.
+//! Decides which memory asks for transparent huge pages.
 //!
-//! They save most page faults and TLB misses, and turn one touched byte into 2 MiB. So the heap asks
-//! while the program has touched a good part of the memory that it got last, and for a huge block only if
-//! the program has already filled a good part of that much. Advice faults nothing in, so the first
-//! touch still chooses the NUMA node.
+//! They save most page faults and TLB misses, and turn one touched byte into 2 MiB. No allocator can know what the
+//! program will touch, so advice is given on credit. Each advised page is a *debt* of 2 MiB, the most that it can
+//! waste. An *audit* samples the page, and cuts its debt to the share that holds only zeros. The debts together may be
+//! a fifth of the rest of the process's memory, plus a little. So a heap that is being filled is always advised ahead,
+//! and a sparse one soon is not.
+//!
+//! Advice faults nothing in, so the first touch still chooses the NUMA node.
 
-use super::{HUGE, State, map, store};
+use super::map;
+use crate::os::limits::{self, HugePages};
 use crate::os::pages::{self, HUGE_PAGE};
 use crate::os::settings::HUGE_PAGES;
-use crate::os::{Extent, Isolated, Lock, MIB, fork};
+use crate::os::{Extent, GIB, Isolated, KIB, Lock, MIB, fork, touched};
+use core::sync::atomic::Ordering::Relaxed;
 
-/// Below this many resident pages a process is small, and one huge page would show.
-const SMALL_PROCESS_PAGES: usize = 192;
+/// A page's record in the address map has these two flags, and its debt in samples.
+const EVER_ADVISED: u8 = 0x80;
+const ADVISED: u8 = 0x40;
+const DEBT: u8 = 0x0f;
+const SAMPLES: u8 = 8;
+const SAMPLE_BYTES: usize = HUGE_PAGE / SAMPLES as usize;
 
-struct History {
-    last_mapping: Extent,
-    /// Whether the last memory that could be judged was mostly untouched.
-    is_sparse: bool,
-    /// How much the program is known to have filled at one time.
-    proven_bytes: usize,
-    discouraged: bool,
+/// The debt that any process may have.
+const FREE_CREDIT: usize = 3 * HUGE_PAGE;
+/// Below this, the unused part of one huge page would show in a process's size.
+const SMALL_PROCESS: usize = 6 * MIB;
+/// io_uring charges a whole huge page for any part of one, so under a lower memlock limit none is asked for.
+const AMPLE_MEMLOCK: usize = GIB;
+const QUEUE_LENGTH: usize = 256;
+
+struct Ledger {
+    /// The sum of the pages' debts, in bytes.
+    debt: usize,
+    /// Memory that is resident, and would be without huge pages. It is at most what the process had at some time.
+    proven: usize,
+    /// A ring of the latest pages in debt, oldest first. One that drops out keeps its debt until it is released.
+    unaudited: [usize; QUEUE_LENGTH],
+    oldest: usize,
+    count: usize,
+    /// A sparse heap is refused again and again, so each refusal makes the next audit wait for more requests.
+    refusals: u32,
+    requests_to_skip: u32,
+    system: Option<HugePages>,
+    is_discouraged: bool,
 }
 
-static HISTORY: Isolated<Lock<History>> = Isolated(Lock::new(History {
-    last_mapping: Extent::at(0, 0),
-    is_sparse: false,
-    proven_bytes: 0,
-    discouraged: false,
+static LEDGER: Isolated<Lock<Ledger>> = Isolated(Lock::new(Ledger {
+    debt: 0,
+    proven: 0,
+    unaudited: [0; _],
+    oldest: 0,
+    count: 0,
+    refusals: 0,
+    requests_to_skip: 0,
+    system: None,
+    is_discouraged: false,
 }));
 
 pub fn across_fork(phase: fork::Phase) {
-    HISTORY.across_fork(phase);
+    LEDGER.across_fork(phase);
 }
 
 /// Stops asking by default. A device that is charged for whole huge pages calls this under a tight limit.
 pub fn discourage() {
-    HISTORY.lock().discouraged = true;
+    LEDGER.lock().is_discouraged = true;
 }
 
-/// The bytes of a range that have been handed out, and an estimate of how many of those are resident.
-/// `None` if there is too little to tell.
-fn sample(range: Extent) -> Option<(usize, usize)> {
-    const SAMPLES: usize = 8;
-    let unused = map::span_at(range.end.wrapping_sub(1)).filter(|last| last.state() == State::Clean);
-    let used = range.clip(Extent { start: 0, end: unused.map_or(range.end, |last| last.start()) });
-    if used.len() < MIB / 2 {
-        return None;
+fn record(page: usize) -> u8 {
+    map::huge_page_record(page).map_or(0, |record| record.load(Relaxed))
+}
+
+impl Ledger {
+    fn set_record(&mut self, page: usize, new: u8) {
+        let Some(record) = map::huge_page_record(page).filter(|record| record.load(Relaxed) != new) else { return };
+        let old = record.swap(new, Relaxed);
+        self.debt = self.debt + usize::from(new & DEBT) * SAMPLE_BYTES - usize::from(old & DEBT) * SAMPLE_BYTES;
     }
-    // An odd stride, so that blocks of a round size are not all sampled at their start.
-    let stride = ((used.len() / SAMPLES / HUGE_PAGE) | 1) * HUGE_PAGE;
-    let samples = (used.start..used.end).step_by(stride).map(|start| pages::sample_residency(Extent { start, ..used }));
-    let (resident, seen) = samples.fold((0, 0), |sum, sample| (sum.0 + sample.0, sum.1 + sample.1));
-    Some((used.len(), (used.len() * resident).checked_div(seen)?))
-}
 
-/// Judges the last mapping. `fresh` bytes of the heap are too new to count as filled.
-fn learn(fresh: usize) {
-    let last_mapping = core::mem::take(&mut HISTORY.lock().last_mapping);
-    let Some((used, resident)) = sample(last_mapping) else { return };
-    let in_use = store::lock().mapped_bytes.saturating_sub(fresh);
-    let mut history = HISTORY.lock();
-    history.is_sparse = resident < used / 3;
-    history.proven_bytes = history.proven_bytes.max(in_use.min(history.proven_bytes + resident));
-}
-
-/// Looks at a range for the last time, before its pages go.
-pub(super) fn before_release(range: Extent) {
-    if HISTORY.lock().last_mapping.overlaps(range) {
-        learn(0);
+    fn credit(&self) -> usize {
+        (self.proven / 5 + FREE_CREDIT).saturating_sub(self.debt)
     }
-}
 
-/// Advises on a new mapping. `is_growth` says that `realloc` wants it, as for a buffer that is full.
-pub(super) fn advise_new(mapping: Extent, is_growth: bool) {
-    if HUGE_PAGES.is("off") {
-        pages::advise_huge(mapping, false);
-        return;
-    }
-    if HUGE_PAGES.is("on") || would_pay(mapping, is_growth) {
-        if pages::advise_huge(mapping, true) {
-            map::note_huge_advice(mapping);
+    fn enqueue(&mut self, page: usize) {
+        if self.count == QUEUE_LENGTH {
+            self.dequeue();
         }
-    } else if mapping.len() == HUGE_PAGE {
-        // A kernel that uses huge pages unasked would give a small process one here.
-        pages::advise_huge(mapping, false);
+        self.unaudited[(self.oldest + self.count) % QUEUE_LENGTH] = page;
+        self.count += 1;
+    }
+
+    fn dequeue(&mut self) -> Option<usize> {
+        self.count = self.count.checked_sub(1)?;
+        let page = self.unaudited[self.oldest];
+        self.oldest = (self.oldest + 1) % QUEUE_LENGTH;
+        Some(page)
+    }
+
+    fn borrow(&mut self, page: usize) {
+        self.set_record(page, EVER_ADVISED | ADVISED | SAMPLES);
+        self.enqueue(page);
+    }
+
+    /// Borrows for the start of a range, as far as the credit goes; for nothing if that is under an eighth of it.
+    fn borrow_for(&mut self, wanted: Extent) -> Extent {
+        let length = wanted.len().min(self.credit() / HUGE_PAGE * HUGE_PAGE);
+        let is_worthwhile = length >= wanted.len() / 8 && (wanted.len() > HUGE_PAGE || self.proven >= SMALL_PROCESS);
+        let granted = Extent::at(wanted.start, if is_worthwhile { length } else { 0 });
+        granted.steps(HUGE_PAGE).for_each(|page| self.borrow(page));
+        granted
     }
 }
 
-fn would_pay(mapping: Extent, is_growth: bool) -> bool {
-    learn(mapping.len());
-    let mut history = HISTORY.lock();
-    history.last_mapping = mapping;
-    let is_credible = match mapping.len() {
-        // Small blocks come here, of which a small process has one or two on each span.
-        ..=HUGE_PAGE => history.proven_bytes >= SMALL_PROCESS_PAGES * pages::size(),
-        length => length < (2 * HUGE).max(4 * history.proven_bytes),
-    };
-    !history.is_sparse && (is_growth || is_credible) && !history.discouraged
+/// A new mapping gets no huge page unasked, whatever the system's mode.
+pub(super) fn note_mapping(mapping: Extent) {
+    if HUGE_PAGES.is("on") { advise_freely(mapping) } else { _ = pages::advise_huge(mapping, false) }
+}
+
+fn advise_freely(range: Extent) {
+    if pages::advise_huge(range, true) {
+        let mut ledger = LEDGER.lock();
+        range.steps(HUGE_PAGE).for_each(|page| ledger.set_record(page, EVER_ADVISED | ADVISED));
+    }
+}
+
+fn system_mode() -> HugePages {
+    let known = LEDGER.lock().system;
+    known.unwrap_or_else(|| {
+        // With larger base pages, a huge page is 32 MiB or more.
+        let mode = if pages::size() == 4 * KIB { limits::huge_pages() } else { HugePages::Never };
+        *LEDGER.lock().system.insert(mode)
+    })
+}
+
+/// Advises a span that is being handed out if that needs no credit, and says whether the matter is settled.
+pub(super) fn advise_by_rule(span: Extent) -> bool {
+    if HUGE_PAGES.is("off") {
+        return true;
+    }
+    // A site that has chosen `always` gets huge pages for its arrays under glibc too.
+    let is_wanted = HUGE_PAGES.is("on") || (span.len() >= 2 * HUGE_PAGE && system_mode() == HugePages::Always);
+    if is_wanted && span.steps(HUGE_PAGE).any(|page| record(page) & ADVISED == 0) {
+        advise_freely(span);
+    }
+    is_wanted
+}
+
+/// Asks for as many of these whole, untouched huge pages as the credit allows, and returns those.
+pub(super) fn advise_on_credit(wanted: Extent) -> Extent {
+    let nothing = Extent::at(wanted.start, 0);
+    let mut ledger = LEDGER.lock();
+    if ledger.is_discouraged || ledger.system == Some(HugePages::Never) {
+        return nothing;
+    }
+    if ledger.requests_to_skip > 0 && wanted.len() <= 2 * HUGE_PAGE {
+        ledger.requests_to_skip -= 1;
+        return nothing;
+    }
+    let is_short = ledger.credit() < wanted.len() || ledger.proven < SMALL_PROCESS;
+    drop(ledger);
+    // Both can change while the process runs, as when a service drops its privileges.
+    if limits::memlock().is_some_and(|limit| limit < AMPLE_MEMLOCK) || system_mode() == HugePages::Never {
+        return nothing;
+    }
+    if is_short {
+        audit(wanted.len());
+    }
+    let mut ledger = LEDGER.lock();
+    let granted = ledger.borrow_for(wanted);
+    let is_refused = granted.is_empty() && ledger.credit() < HUGE_PAGE;
+    ledger.refusals = if is_refused { ledger.refusals.saturating_add(1) } else { 0 };
+    ledger.requests_to_skip = (ledger.refusals / 2).min(16);
+    drop(ledger);
+    if granted.is_empty() || pages::advise_huge(granted, true) {
+        return granted;
+    }
+    forget(granted);
+    nothing
+}
+
+/// Looks for evidence that allows `wanted` bytes of new debt.
+fn audit(wanted: usize) {
+    let resident = touched::resident_bytes();
+    let mut ledger = LEDGER.lock();
+    let most = ledger.count.min(4 + 2 * wanted / HUGE_PAGE);
+    let is_hopeless = resident / 5 + FREE_CREDIT < wanted / 8;
+    for _ in 0..most {
+        ledger.proven = resident.saturating_sub(ledger.debt);
+        if is_hopeless || ledger.credit() >= wanted {
+            break;
+        }
+        let Some(page) = ledger.dequeue().filter(|&page| record(page) & DEBT != 0) else { continue };
+        drop(ledger);
+        let written = touched::sample(Extent::at(page, HUGE_PAGE), SAMPLES.into()).filter(|&is| is).count() as u8;
+        ledger = LEDGER.lock();
+        let debt = (record(page) & DEBT).min(SAMPLES - written);
+        ledger.set_record(page, record(page) & !DEBT | debt);
+        // The program may not have come to this page yet.
+        if debt > SAMPLES / 4 {
+            ledger.enqueue(page);
+        }
+    }
+    ledger.proven = resident.saturating_sub(ledger.debt);
+}
+
+/// Takes the advice off a range, and off the rest of each huge page that it touches, whoever gave it. Else khugepaged
+/// would fill in what has gone back. The debts stay, as the pages that remain are as sparse as before.
+pub(super) fn withdraw(range: Extent) {
+    let mut whole = range;
+    let mut ledger = LEDGER.lock();
+    for page in range.steps(HUGE_PAGE).filter(|&page| record(page) & ADVISED != 0) {
+        ledger.set_record(page, record(page) & !ADVISED);
+        whole = whole.hull(Extent::at(page, HUGE_PAGE));
+    }
+    drop(ledger);
+    // The heap's own part of a huge page may end before the page does.
+    let is_ours = |end: Extent| end.steps(crate::os::SLICE).all(|slice| map::span_at(slice).is_some());
+    let start = if is_ours(Extent { end: range.start, ..whole }) { whole.start } else { range.start };
+    let end = if is_ours(Extent { start: range.end, ..whole }) { whole.end } else { range.end };
+    pages::advise_huge(Extent { start, end }, false);
+}
+
+/// Cancels the debts of the huge pages within a range that has no resident page left.
+pub(super) fn forget(range: Extent) {
+    let mut ledger = LEDGER.lock();
+    for page in range.steps(HUGE_PAGE).filter(|&page| range.contains(Extent::at(page, HUGE_PAGE))) {
+        ledger.set_record(page, record(page) & EVER_ADVISED);
+    }
+    ledger.proven = 0;
+}
+
+/// Has the records follow pages that `mremap` has moved, with their advice.
+pub(super) fn follow(source: Extent, target: usize) {
+    let mut ledger = LEDGER.lock();
+    for page in source.steps(HUGE_PAGE) {
+        let (moved, new_page) = (record(page), (target + page.saturating_sub(source.start)) & !(HUGE_PAGE - 1));
+        ledger.set_record(page, moved & EVER_ADVISED);
+        ledger.set_record(new_page, moved | record(new_page) & EVER_ADVISED);
+    }
 }

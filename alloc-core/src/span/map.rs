@@ -9,7 +9,7 @@ use crate::os::radix::{self, ADDRESS_LIMIT, LEAF_REACH, LEAF_SLICES, Radix, slic
 use crate::os::{Extent, Isolated, SLICE};
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize};
 
 /// The bit of a tag that says that the span has a [`Watch`](super::Watch). The heap owns the others.
 pub const WATCHED: usize = 1 << 63;
@@ -20,8 +20,11 @@ struct Leaf {
     tags: [AtomicUsize; LEAF_SLICES],
     /// Acquire and release publish the descriptor.
     spans: [AtomicPtr<Span>; LEAF_SLICES],
-    /// Relaxed: only an estimate rests on it.
-    advised_huge: [AtomicBool; LEAF_REACH / HUGE_PAGE],
+    /// See [`colour`]. Relaxed: only the thread that has the slice uses it.
+    colours: [AtomicU8; LEAF_SLICES],
+    /// The record of each huge page, which [`huge_pages`](super::huge_pages) changes under its lock. Relaxed: only
+    /// estimates rest on a look without that lock.
+    huge_pages: [AtomicU8; LEAF_REACH / HUGE_PAGE],
 }
 
 // SAFETY: it has only atomics.
@@ -125,15 +128,18 @@ pub(super) fn mark_watched(span: &Span) {
     });
 }
 
-fn huge_flag(address: usize) -> Option<&'static AtomicBool> {
-    Some(&MAP.leaf(address)?.advised_huge[address % LEAF_REACH / HUGE_PAGE])
+/// Where the heap notes how far it staggers a large block that starts in a span's first slice.
+#[inline]
+pub fn colour(span: &Span) -> &'static AtomicU8 {
+    let (leaf, slice) = locate(span.start()).expect("a span has its entries");
+    &leaf.colours[slice]
 }
 
-pub(super) fn note_huge_advice(range: Extent) {
-    range.steps(HUGE_PAGE).filter_map(huge_flag).for_each(|flag| flag.store(true, Relaxed));
+pub(super) fn huge_page_record(address: usize) -> Option<&'static AtomicU8> {
+    Some(&MAP.leaf(address)?.huge_pages[address % LEAF_REACH / HUGE_PAGE])
 }
 
 /// Whether the heap has ever asked for a huge page at this address.
 pub fn was_advised_huge(address: usize) -> bool {
-    huge_flag(address).is_some_and(|flag| flag.load(Relaxed))
+    huge_page_record(address).is_some_and(|record| record.load(Relaxed) != 0)
 }

@@ -4,22 +4,29 @@
 //! held block's `free` and is asked before any page leaves.
 
 pub mod background;
+pub mod decay;
 mod descriptor;
+mod free_bitmap;
 mod free_spans;
 mod grow;
 pub mod holder;
 pub mod huge_pages;
 pub mod map;
+pub mod policy;
+pub(crate) mod recycle;
 pub mod release;
 pub mod relocate;
+mod request;
 mod search;
 pub mod store;
-mod vacancies;
+pub(crate) mod take;
+mod validate;
 mod watch;
 
 pub use descriptor::{QueueAdapter, Span, SpanQueue, State};
 pub use holder::Holder;
-pub use search::Purpose;
+pub use request::Purpose;
+pub(crate) use request::{Placement, Request};
 pub use watch::{MAX_BLOCKS, Watch};
 
 /// From this size a new block gets room to grow behind it, and moves without being copied.

@@ -3,92 +3,62 @@
 //! Other libraries hook the calls that release pages, so nothing here runs inside `malloc`.
 
 use super::descriptor::Fate;
+pub use super::policy::Policy;
 use super::store::{self, Store};
-use super::{Span, State, grow, holder, huge_pages, map};
-use crate::os::settings::{self, DECAY, KEEP_BYTES};
-use crate::os::{Extent, Isolated, MIB, SLICE, clock, limits, pages};
-use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicUsize};
-
-const DEFAULT_KEEP: usize = 192 * MIB;
-/// What is kept without a look at the limits, which a small process should not pay for.
-const FREE_KEEP: usize = 2 * MIB;
-/// Shorter free runs stay mapped, as each hole costs the process a mapping.
-const DEFAULT_UNMAP_FROM: usize = 32 * MIB;
-
-/// Relaxed: any value that was once computed will do.
-struct Limits {
-    are_read: AtomicBool,
-    keep: AtomicUsize,
-    unmap_from: AtomicUsize,
-}
-
-static LIMITS: Isolated<Limits> =
-    Isolated(Limits { are_read: AtomicBool::new(false), keep: AtomicUsize::new(0), unmap_from: AtomicUsize::new(0) });
-
-/// Has the limits read again before the next release.
-pub(super) fn forget_limits() {
-    LIMITS.are_read.store(false, Relaxed);
-}
-
-/// Call this before a large block is given back. It may read files, so no lock may be held.
-#[inline]
-pub fn expect_block(length: usize) {
-    if length > FREE_KEEP {
-        read_limits();
-    }
-}
-
-#[inline]
-fn read_limits() {
-    if !LIMITS.are_read.load(Relaxed) {
-        let share = limits::memory_share();
-        let address_space = limits::address_space().into_iter().chain(limits::commit_share()).min();
-        let unmap_from = address_space.map_or(usize::MAX, |limit| limit / 8192).clamp(MIB / 4, DEFAULT_UNMAP_FROM);
-        let keep =
-            (share / 16).min(address_space.map_or(usize::MAX, |limit| limit / 32)).clamp(FREE_KEEP, DEFAULT_KEEP);
-        LIMITS.unmap_from.store(unmap_from, Relaxed);
-        LIMITS.keep.store(keep, Relaxed);
-        LIMITS.are_read.store(true, Relaxed);
-    }
-}
-
-/// The settings and the time, read before the store is locked.
-#[derive(Clone, Copy)]
-pub struct Policy {
-    pub now: u64,
-    keep: usize,
-    max_age: u64,
-}
-
-impl Policy {
-    #[inline]
-    pub fn current() -> Self {
-        let keep = KEEP_BYTES.chosen().unwrap_or_else(|| LIMITS.keep.load(Relaxed).max(FREE_KEEP));
-        // The background thread comes by every quarter of the decay time, and must not be late.
-        let (keep, max_age) =
-            if settings::pages_must_stay() { (usize::MAX, u64::MAX) } else { (keep, DECAY.get() / 4 * 3) };
-        Self { now: clock::coarse(), keep, max_age }
-    }
-
-    pub fn is_old(&self, freed_at: u64) -> bool {
-        self.now.saturating_sub(freed_at) >= self.max_age
-    }
-}
+use super::{Span, State, decay, grow, holder, huge_pages, map, policy};
+use crate::os::numa::Node;
+use crate::os::{Extent, MIB, SLICE, pages, settings};
 
 impl Store {
     /// Takes back a large block. One that is beyond the bound by itself goes back whole.
     pub fn give_large(&mut self, span: &'static Span, state: State, policy: &Policy) -> &'static Span {
-        let fate = if span.len() > policy.keep { Fate::Due } else { Fate::Kept };
+        let goes_back = state == State::Dirty && span.history.get().goes_back && policy.keep != usize::MAX;
+        let fate = if goes_back || span.len() > policy.keep { Fate::Due } else { Fate::Kept };
         self.give_with_fate(span, state, fate, policy.now)
+    }
+
+    /// Takes back a span that has lain in a thread's cache since `freed_at`.
+    pub fn give_cached(&mut self, span: &'static Span, policy: &Policy) {
+        let fate = if policy.is_old(span.freed_at.get()) { Fate::Due } else { Fate::Kept };
+        self.give_with_fate(span, State::Dirty, fate, span.freed_at.get());
+    }
+
+    /// Changes how much one thread's cache may keep from `had` to as much of `wanted` as the bound allows.
+    pub fn regrant(&mut self, had: usize, wanted: usize, policy: &Policy) -> usize {
+        self.granted_bytes -= had;
+        let granted = wanted.min(policy.cache_budget().saturating_sub(self.granted_bytes));
+        self.granted_bytes += granted;
+        granted
+    }
+
+    pub fn granted_bytes(&self) -> usize {
+        self.granted_bytes
+    }
+
+    /// The most that the store itself keeps.
+    fn bound(&self, policy: &Policy) -> usize {
+        // More than this is kept only if holes are not being reused, and they would pile up.
+        let reusable = (self.peak_used_bytes / 4 * 5 + 8 * MIB).saturating_sub(self.used_bytes());
+        policy.keep.saturating_sub(self.granted_bytes).min(if policy.is_default { reusable } else { usize::MAX })
     }
 
     /// Whether [`tidy`] has work to do.
     #[inline]
     pub fn has_surplus(&self, policy: &Policy) -> bool {
         self.free.bytes(Fate::Due) > 0
-            || self.free.bytes(Fate::Kept) > policy.keep
+            || self.free.bytes(Fate::Kept) > self.bound(policy)
             || self.free.oldest(Fate::Kept).is_some_and(|span| policy.is_old(span.freed_at.get()))
+    }
+
+    /// Has a small `free` soon do the releasing that the caller may not.
+    pub fn report_surplus(&self, policy: &Policy) {
+        if self.releasable_bytes() >= decay::NEGLIGIBLE && self.has_surplus(policy) {
+            decay::hasten();
+        }
+    }
+
+    fn releasable_bytes(&self) -> usize {
+        self.free.bytes(Fate::Kept) + self.free.bytes(Fate::Due)
     }
 
     /// The next range to release, which lies in one free span.
@@ -98,23 +68,42 @@ impl Store {
             return Some((span, span.extent()));
         }
         // Go well below the bound, so that the next `free` need not come here.
-        let excess = self.free.bytes(Fate::Kept).checked_sub(policy.keep).filter(|&excess| excess > 0)?;
+        let bound = self.bound(policy);
+        let excess = self.free.bytes(Fate::Kept).checked_sub(bound).filter(|&excess| excess > 0)?;
         let span = self.free.oldest(Fate::Kept)?;
-        let length = if self.can_split() { (excess + policy.keep / 8).next_multiple_of(SLICE) } else { span.len() };
+        let length = if self.can_split() { (excess + bound / 8).next_multiple_of(SLICE) } else { span.len() };
         Some((span, Extent { start: span.extent().end - length.min(span.len()), ..span.extent() }))
     }
 }
 
 /// Releases what is old or beyond the bound.
 pub fn tidy() {
-    if !settings::pages_must_stay() && !pages::is_called_back() && store::lock().has_surplus(&Policy::current()) {
-        release_surplus();
+    if !pages::is_called_back() {
+        let policy = Policy::current();
+        decay::collect_if_due(&policy);
+        if !settings::pages_must_stay() && store::lock().has_surplus(&policy) {
+            release_surplus();
+        }
+    }
+}
+
+/// The round that a small `free` makes when one is due. It releases pages only in a process with nothing registered:
+/// libibverbs frees under a lock that deregistering takes, and the hooks of a cache that has regions may deregister.
+#[cold]
+pub fn tidy_in_small_free() {
+    let policy = Policy::current();
+    let is_worthwhile = || {
+        let store = store::lock();
+        store.releasable_bytes() >= decay::NEGLIGIBLE && store.has_surplus(&policy)
+    };
+    if !pages::is_called_back() && decay::collect_if_due(&policy) && is_worthwhile() && holder::is_idle() {
+        tidy();
     }
 }
 
 /// Releases every free page that the holder allows, and returns how many bytes that was.
 pub fn trim() -> usize {
-    forget_limits();
+    policy::forget_limits();
     let mut store = store::lock();
     store.make_due(Fate::Kept);
     store.unblock();
@@ -122,7 +111,7 @@ pub fn trim() -> usize {
     let released = release_surplus();
     let next_long_run = || {
         let mut store = store::lock();
-        let span = store.free.largest_first(State::Clean).next().filter(|span| is_worth_unmapping(span))?;
+        let span = store.free.largest_first(State::Clean, Node::HOME).next().filter(|span| is_worth_unmapping(span))?;
         store.withdraw(span, State::InTransit);
         Some(span)
     };
@@ -131,7 +120,7 @@ pub fn trim() -> usize {
 }
 
 fn release_surplus() -> usize {
-    read_limits();
+    policy::read_limits();
     let policy = Policy::current();
     let mut released = 0;
     // Bounded, since other threads may free as fast as this one releases.
@@ -155,14 +144,14 @@ fn release_surplus() -> usize {
 }
 
 fn is_worth_unmapping(span: &Span) -> bool {
-    // An island would never grow to that length, and its going leaves no hole.
+    // A span with no neighbours can never merge into a long one, and unmapping it splits no mapping.
     let is_island = || [span.start() - 1, span.extent().end].into_iter().all(|beside| map::span_at(beside).is_none());
-    span.len() >= LIMITS.unmap_from.load(Relaxed) || is_island()
+    span.len() >= policy::unmap_from() || is_island()
 }
 
 /// False if the system refuses, as under `mlockall`; the span is then still the caller's.
 fn release_pages(span: &'static Span) -> bool {
-    huge_pages::before_release(span.extent());
+    huge_pages::withdraw(span.extent());
     if is_worth_unmapping(span) && unmap(span) {
         return true;
     }
@@ -170,11 +159,15 @@ fn release_pages(span: &'static Span) -> bool {
     if !unsafe { pages::discard(span.extent()) } {
         return unmap(span);
     }
-    let mut store = store::lock();
+    let (discarded, mut store) = (span.extent(), store::lock());
     let merged = store.give(span, State::Clean, 0);
-    if is_worth_unmapping(merged) {
+    let (clean, is_to_be_unmapped) = (merged.extent(), is_worth_unmapping(merged));
+    if is_to_be_unmapped {
         store.withdraw(merged, State::InTransit);
-        drop(store);
+    }
+    drop(store);
+    huge_pages::forget(clean.clip(discarded.round_out(pages::HUGE_PAGE)));
+    if is_to_be_unmapped {
         unmap_clean(merged);
     }
     true
@@ -197,6 +190,11 @@ fn unmap(span: &'static Span) -> bool {
         map::point(range, Some(span));
         return false;
     }
+    let is_vacant = |end: Extent| map::first_span_in(end).is_none();
+    let whole = range.round_out(pages::HUGE_PAGE);
+    let start = if is_vacant(Extent { end: range.start, ..whole }) { whole.start } else { range.start };
+    let end = if is_vacant(Extent { start: range.end, ..whole }) { whole.end } else { range.end };
+    huge_pages::forget(Extent { start, end });
     let mut store = store::lock();
     store.mapped_bytes -= range.len();
     store.recycle(span);

@@ -1,9 +1,9 @@
 //! Grows a large block without copying it: where it is, or by moving its page tables.
 
-use super::{HUGE, Span, State, grow, holder, huge_pages, map, store};
+use super::{HUGE, Span, State, grow, holder, huge_pages, map, store, take};
 use crate::os::{Extent, SLICE, pages, settings, text};
 
-/// Returns the grown block, or `None` with the block as it was. `length` is whole slices.
+/// Returns the span, with the payload at the same offset, or `None` with the block as it was. `length` is whole slices.
 pub fn grow_large(span: &'static Span, length: usize, alignment: usize) -> Option<&'static Span> {
     if grow::extend(span, length).is_some() {
         return Some(span);
@@ -17,16 +17,21 @@ pub fn grow_large(span: &'static Span, length: usize, alignment: usize) -> Optio
     }
     let mapping = grow::map_anywhere(length, alignment.max(SLICE))?;
     let target = grow::describe_new(mapping)?;
-    huge_pages::advise_new(mapping, true);
     let source = span.extent();
     pages::announce_release(source);
     span.set_state(State::InTransit);
     map::point(source, None);
     let left_mapped = move_pages(source, mapping.start);
+    huge_pages::follow(source, mapping.start);
+    let addition = Extent { start: mapping.start + source.len(), ..mapping };
+    take::choose_page_size(addition, Extent::default(), &grow::growth_of(span, length));
 
     let mut store = store::lock();
     store.mapped_bytes -= source.len() - left_mapped;
-    store.count_large(mapping.len() - source.len());
+    target.set_payload(Extent::at(mapping.start + (span.base() - source.start), span.payload().len()));
+    target.node.set(span.node.get());
+    target.history.set(span.history.get());
+    target.inherited.set(span.inherited.take());
     store.recycle(span);
     target.set_state(State::Large);
     grow::note_vacancy(source);

@@ -1,12 +1,12 @@
 //! The one owner of all spans: splits them, hands them out, takes them back and merges them.
 //!
 //! Invariants, under the lock: spans do not overlap; each slice's map entry names its span; a free
-//! span is in `FreeSpans`; and no two adjacent free spans have the same state.
+//! span is in `FreeSpans`; and no two adjacent free spans are alike in state and node.
 
-use super::descriptor::Fate;
+use super::descriptor::{Fate, History};
 use super::free_spans::FreeSpans;
-use super::{Purpose, QueueAdapter, Span, SpanQueue, State, grow, holder, map, search};
-use crate::os::{Extent, Guard, Isolated, Lock, fork, meta};
+use super::{HUGE, QueueAdapter, Request, Span, SpanQueue, State, holder, map};
+use crate::os::{Extent, Guard, Isolated, Lock, fork, meta, numa};
 
 /// The most descriptors that one operation takes.
 const SPARES_NEEDED: usize = 3;
@@ -18,9 +18,14 @@ pub struct Store {
     /// Counts calls of [`unblock`](Self::unblock), so that a refusal that is out of date is noticed.
     pub(super) unblocks: u64,
     pub mapped_bytes: usize,
-    /// In large blocks that are in use.
-    pub large_bytes: usize,
-    pub peak_large_bytes: usize,
+    /// The most that has been out of the store at one time.
+    pub(super) peak_used_bytes: usize,
+    /// What the threads' caches may keep, which counts against the bound on kept memory.
+    pub(super) granted_bytes: usize,
+    /// The sum of the spans' `inherited`.
+    inherited_bytes: usize,
+    /// How often the lock has been taken.
+    pub acquisitions: u64,
 }
 
 static STORE: Isolated<Lock<Store>> = Isolated(Lock::new(Store {
@@ -29,13 +34,17 @@ static STORE: Isolated<Lock<Store>> = Isolated(Lock::new(Store {
     spare_count: 0,
     unblocks: 0,
     mapped_bytes: 0,
-    large_bytes: 0,
-    peak_large_bytes: 0,
+    peak_used_bytes: 0,
+    granted_bytes: 0,
+    inherited_bytes: 0,
+    acquisitions: 0,
 }));
 
 #[inline]
 pub fn lock() -> Guard<'static, Store> {
-    STORE.lock()
+    let mut store = STORE.lock();
+    store.acquisitions += 1;
+    store
 }
 
 pub fn across_fork(phase: fork::Phase) {
@@ -67,18 +76,9 @@ pub struct Taken {
     pub span: &'static Span,
     /// Outside this range it is all zeros.
     pub dirty: Extent,
-}
-
-/// Takes `length` bytes at a multiple of `alignment`, both whole slices. It releases no page.
-pub fn take(length: usize, alignment: usize, purpose: Purpose) -> Option<Taken> {
-    let mut store = lock_to_split()?;
-    match search::find(&store.free, length, alignment, purpose) {
-        search::Found::Free(range) => Some(store.hand_out(range, purpose)),
-        short => {
-            drop(store);
-            grow::take_new(short, length, alignment, purpose)
-        }
-    }
+    /// How much free memory has become resident with it, as the rest of a huge page.
+    pub bytes_ahead: usize,
+    pub(super) is_new_mapping: bool,
 }
 
 impl Store {
@@ -92,10 +92,13 @@ impl Store {
         span.set_extent(extent);
         span.set_state(state);
         span.set_held(false);
+        span.has_fork_advice.set(false);
+        span.history.set(History::default());
         span
     }
 
     pub(super) fn recycle(&mut self, span: &'static Span) {
+        self.inherited_bytes -= span.inherited.take();
         span.set_state(State::InTransit);
         self.spares.push_back(span);
         self.spare_count += 1;
@@ -106,27 +109,40 @@ impl Store {
         core::iter::from_fn(move || map::first_span_in(range).inspect(|span| range.start = span.extent().end))
     }
 
-    pub(super) fn is_free(&self, range: Extent) -> bool {
-        search::free_run_end(range.start, range.end, Purpose::Large) >= range.end
-    }
-
-    pub(super) fn hand_out(&mut self, range: Extent, purpose: Purpose) -> Taken {
-        let taken = self.cut(range);
-        taken.span.set_state(purpose.state());
-        if purpose == Purpose::Large {
-            self.count_large(range.len());
-        }
+    pub(super) fn hand_out(&mut self, range: Extent, request: &Request) -> Taken {
+        let taken = self.cut_to_use(range);
+        let (span, was_fresh) = (taken.span, taken.dirty != range);
+        span.set_payload(range);
+        span.set_state(request.purpose.state());
+        span.node.set(request.node);
+        span.history.set(History { was_fresh, was_huge: range.len() >= HUGE, ..History::default() });
         taken
     }
 
-    pub(super) fn count_large(&mut self, added_bytes: usize) {
-        self.large_bytes += added_bytes;
-        self.peak_large_bytes = self.peak_large_bytes.max(self.large_bytes);
+    fn cut_to_use(&mut self, range: Extent) -> Taken {
+        let is_from_huge = |source: &&Span| source.state() == State::Dirty && source.is_from_huge.get();
+        let inherited = self.spans_in(range).filter(is_from_huge).map(|source| range.clip(source.extent()).len()).sum();
+        let taken = self.cut(range);
+        taken.span.inherited.set(inherited);
+        self.inherited_bytes += inherited;
+        self.peak_used_bytes = self.peak_used_bytes.max(self.used_bytes());
+        taken
+    }
+
+    /// The bytes of the spans that are out of the store.
+    pub(super) fn used_bytes(&self) -> usize {
+        self.mapped_bytes - self.free.clean_bytes() - self.kept_bytes()
+    }
+
+    /// The bytes that all other spans in use have been given from huge blocks.
+    pub(super) fn inherited_beside(&self, span: &Span) -> usize {
+        self.inherited_bytes - span.inherited.get()
     }
 
     /// Makes one span, in transit, of a range that lies in one or more free spans.
     pub(super) fn cut(&mut self, range: Extent) -> Taken {
-        let (mut dirty, mut held, mut reusable) = (None, false, None);
+        let (mut dirty, mut held, mut has_fork_advice, mut reusable) = (None, false, false, None);
+        let node = map::span_at(range.start).map(|first| first.node.get()).unwrap_or_default();
         let mut address = range.start;
         while address < range.end {
             let source = map::span_at(address).expect("the range is free");
@@ -136,6 +152,7 @@ impl Store {
                 dirty = Some(part.hull(dirty.unwrap_or(part)));
             }
             held |= source.state() == State::Held;
+            has_fork_advice |= source.has_fork_advice.get();
             if part == whole {
                 self.free.remove(source);
                 if part == range { reusable = Some(source) } else { self.recycle(source) }
@@ -151,7 +168,10 @@ impl Store {
         });
         span.set_state(State::InTransit);
         span.set_held(held);
-        Taken { span, dirty: dirty.unwrap_or(Extent::at(range.start, 0)) }
+        span.has_fork_advice.set(has_fork_advice);
+        span.node.set(node);
+        span.history.set(History::default());
+        Taken { span, dirty: dirty.unwrap_or(Extent::at(range.start, 0)), bytes_ahead: 0, is_new_mapping: false }
     }
 
     /// Leaves the rest of `source` free. The longer side keeps the descriptor, and so its map entries.
@@ -164,6 +184,9 @@ impl Store {
             let rest = self.describe(shorter, source.state());
             rest.fate.set(source.fate.get());
             rest.freed_at.set(source.freed_at.get());
+            rest.has_fork_advice.set(source.has_fork_advice.get());
+            rest.node.set(source.node.get());
+            rest.is_from_huge.set(source.is_from_huge.get());
             map::point(shorter, Some(rest));
             self.free.insert(rest);
         }
@@ -173,19 +196,26 @@ impl Store {
     pub fn split_large(&mut self, span: &'static Span, length: usize) -> &'static Span {
         let tail = self.describe(Extent { start: span.start() + length, ..span.extent() }, State::Large);
         tail.set_held(span.is_held());
+        tail.set_payload(tail.extent());
+        tail.node.set(span.node.get());
+        tail.history.set(History { may_be_sparse: false, ..span.history.get() });
+        tail.inherited.set(span.inherited.get().min(tail.len()));
+        span.inherited.set(span.inherited.get() - tail.inherited.get());
         span.set_extent(Extent::at(span.start(), length));
         map::point(tail.extent(), Some(tail));
         tail
     }
 
-    /// Adds the free range behind a large block to it.
-    pub(super) fn extend_large(&mut self, span: &'static Span, addition: Extent) {
-        let taken = self.cut(addition).span;
+    /// Adds the free range behind a large block to it, and returns the part of that which may not be zeros.
+    pub(super) fn extend_large(&mut self, span: &'static Span, addition: Extent) -> Extent {
+        let Taken { span: taken, dirty, .. } = self.cut_to_use(addition);
         span.set_held(span.is_held() || taken.is_held());
         span.set_extent(span.extent().hull(addition));
+        span.inherited.set(span.inherited.get() + taken.inherited.take());
+        span.update_history(|history| history.was_huge |= span.len() >= HUGE);
         map::point(addition, Some(span));
-        self.count_large(addition.len());
         self.recycle(taken);
+        dirty
     }
 
     /// Takes back a span in which no block is in use, as dirty or held memory to be kept for a while.
@@ -201,8 +231,12 @@ impl Store {
             span.set_block_size(0);
             holder::drop_watch(span);
         }
-        let given = span.extent();
-        let like = |address| map::span_at(address).filter(|other| other.state() == state);
+        self.inherited_bytes -= span.inherited.take();
+        span.is_from_huge.set(span.history.get().was_huge);
+        let (given, node) = (span.extent(), span.node.get());
+        let is_alike =
+            |other: &&Span| other.state() == state && state.index_node(other.node.get()) == state.index_node(node);
+        let like = |address| map::span_at(address).filter(is_alike);
         let neighbours = [like(given.start.wrapping_sub(1)), like(given.end)];
         let merged = neighbours.iter().flatten().fold(given, |merged, other| merged.hull(other.extent()));
         // The longest part keeps its descriptor, so that the fewest map entries change.
@@ -211,10 +245,12 @@ impl Store {
             if part.state().is_free() {
                 self.free.remove(part);
             }
+            keeper.has_fork_advice.set(keeper.has_fork_advice.get() || part.has_fork_advice.get());
             map::point(part.extent(), Some(keeper));
             self.recycle(part);
         }
-        // A little that comes and goes must not keep a lot beside it young.
+        // A long span keeps its age when a short one joins it. Else one block that is freed again and again would
+        // keep all the memory around it from decaying.
         if keeper.state().is_free() && fate == Fate::Kept && given.len() < merged.len() / 4 {
             self.free.resize(keeper, merged);
             return keeper;
@@ -243,6 +279,7 @@ impl Store {
             let part = rest.clip(span.extent());
             if span.state() == State::Clean && self.can_split() {
                 let taken = self.cut(part).span;
+                taken.node.set(numa::current());
                 self.give(taken, State::Dirty, now);
             }
             rest.start = part.end;
@@ -269,7 +306,7 @@ impl Store {
         }
     }
 
-    /// Freed memory whose pages have not gone back.
+    /// Freed memory whose pages have not gone back, but for what the threads' caches have.
     pub fn kept_bytes(&self) -> usize {
         [Fate::Kept, Fate::Due, Fate::Blocked].into_iter().map(|fate| self.free.bytes(fate)).sum()
     }

@@ -1,10 +1,10 @@
 //! The figures at one moment.
 
 use super::file::Descriptor;
+use crate::heap;
 use crate::os::text::Text;
 use crate::os::{errno, pages};
 use crate::register;
-use crate::span::store;
 
 /// Declares figures whose names in the code are their names in the file.
 macro_rules! figures {
@@ -85,7 +85,7 @@ impl Sample {
             foreign_frees: heap.foreign_frees,
         };
         let (resident_bytes, pinned_bytes) = (peak_resident_bytes().unwrap_or(0), cache.peak_pinned_bytes as u64);
-        let live_bytes = store::lock().peak_large_bytes as u64;
+        let live_bytes = heap::peak_large_bytes() as u64;
         let mut peak = Levels { resident_bytes, live_bytes, pinned_bytes, ..Levels::ZERO };
         peak.raise_to(&self.peak);
         peak.raise_to(&levels);

@@ -53,8 +53,8 @@ macro_rules! operators {
                 }
             }
 
-            let padded = classes::size_for($size, $alignment).filter(|_| is_direct());
-            padded.and_then(heap::try_allocate).map_or_else(|| slowly($size, $($parameter),*), |block| block.as_ptr())
+            let block = if is_direct() { heap::try_allocate($size, $alignment) } else { None };
+            block.map_or_else(|| slowly($size, $($parameter),*), |block| block.as_ptr())
         }
     )*};
 }

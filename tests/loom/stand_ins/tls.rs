@@ -11,8 +11,8 @@ pub enum Word {
     BackendDepth,
 }
 
-#[repr(C, align(1024))]
-pub struct NoHeap([u8; 1024]);
+#[repr(C, align(64))]
+pub struct NoHeap([u8; 16 * super::KIB]);
 
 pub static NO_HEAP: NoHeap = NoHeap([0; _]);
 

@@ -58,7 +58,9 @@ settings! {
     BACKGROUND: AUTO_SWITCH, 0, changeable: true,
         "Whether a thread gives memory back while the program is idle; auto runs it only while the process registers memory.";
     HUGE_PAGES: AUTO_SWITCH, 0, changeable: true,
-        "Whether new memory asks for transparent huge pages; auto asks while the program touches a good part of what it allocates.";
+        "Whether new memory asks for transparent huge pages; auto asks only while they cannot add more than a quarter, plus 8 MiB, to the process.";
+    STAGGER: AUTO_SWITCH, 0, changeable: false,
+        "Whether blocks of 4 KiB or more start at varying offsets in a page; auto leaves out some sizes once the process has a domain.";
     CHECK: SWITCH, 0, changeable: false,
         "The checked mode: slow, and stops the program at heap misuse.";
     FOREIGN_FREE: Kind::Choice(&["abort", "count"]), 0, changeable: true,

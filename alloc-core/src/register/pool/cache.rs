@@ -5,9 +5,9 @@
 //! owner needs no atomic instruction. Everything else happens under the pool's lock.
 
 use super::chunk::Block;
+use super::classes::{CLASS_COUNT, SIZES};
 use super::shape;
 use super::stock::Stock;
-use crate::heap::classes::{CLASS_COUNT, CLASSES};
 use crate::os::{KIB, barrier, clock, meta};
 use crate::register::slot_table::{self, Seat};
 use core::cell::Cell;
@@ -26,7 +26,7 @@ static DEPTHS: [u8; CLASS_COUNT] = {
     let mut depths = [MAX_DEPTH as u8; CLASS_COUNT];
     let mut class = 0;
     while class < CLASS_COUNT {
-        while depths[class] > 2 && depths[class] as usize * CLASSES[class].size as usize > 256 * KIB {
+        while depths[class] > 2 && depths[class] as usize * SIZES[class] as usize > 256 * KIB {
             depths[class] /= 2;
         }
         class += 1;

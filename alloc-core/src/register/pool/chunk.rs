@@ -43,7 +43,7 @@ impl Mark {
     /// The class of a small block that is in use, and that nothing holds.
     #[inline(always)]
     pub fn unheld_class(self) -> Option<usize> {
-        Some(usize::from(self.0).wrapping_sub(1)).filter(|&class| class < crate::heap::classes::CLASS_COUNT)
+        Some(usize::from(self.0).wrapping_sub(1)).filter(|&class| class < super::classes::CLASS_COUNT)
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 //! that were made for it alone, as a heap block does.
 
 use super::chunk::{Block, Chunk, Mark};
-use crate::heap::classes::MAX_SMALL;
+use super::classes::MAX_SMALL;
 use crate::os::{Extent, errno, pages, text};
 use crate::register::drain::{self, Permit};
 use crate::register::freed;

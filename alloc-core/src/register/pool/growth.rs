@@ -11,7 +11,7 @@ use crate::register::place::Place;
 use crate::register::region::Stage;
 use crate::register::registry::{self, Registry, SHARED};
 use crate::register::{Domain, freed, in_backend_call};
-use crate::span::{Purpose, Span, State, map, store};
+use crate::span::{Span, State, map, store};
 use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -160,8 +160,8 @@ impl Pool {
     }
 
     fn new_chunk(&'static self, setup: Setup, length: usize, alignment: usize) -> Result<&'static Chunk, Error> {
-        let taken = store::take(length.next_multiple_of(SLICE), alignment.max(SLICE), Purpose::Pool);
-        let store::Taken { span, dirty } = taken.ok_or(Error::NO_MEMORY)?;
+        let taken = crate::heap::take_for_pool(length.next_multiple_of(SLICE), alignment.max(SLICE));
+        let store::Taken { span, dirty, .. } = taken.ok_or(Error::NO_MEMORY)?;
         let range = Extent::at(span.start(), length);
         if setup.access.is_remote() {
             // A peer must not read what the heap had here.

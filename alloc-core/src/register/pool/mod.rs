@@ -9,6 +9,7 @@
 
 mod cache;
 mod chunk;
+mod classes;
 mod freeing;
 mod growth;
 mod shape;

@@ -1,6 +1,6 @@
-//! How a request is rounded. Small blocks have those of the heap's size classes that are whole lines.
+//! How a request is rounded. Small blocks have those of the size classes that are whole lines.
 
-use crate::heap::classes::{self, CLASS_COUNT, CLASSES, MAX_SMALL};
+use super::classes::{self, CLASS_COUNT, MAX_SMALL, SIZES};
 use crate::os::{Error, KIB, Limit};
 
 /// Blocks are whole cache lines, so a device never writes to a line that another block has.
@@ -51,7 +51,7 @@ pub fn class_for(length: usize, alignment: usize) -> Option<usize> {
 
 #[inline(always)]
 pub fn block_length(class: usize) -> usize {
-    CLASSES[class].size as usize
+    SIZES[class] as usize
 }
 
 /// For each class, the shortest run that wastes no more than an eighth.
@@ -59,7 +59,7 @@ static RUN_LENGTHS: [usize; CLASS_COUNT] = {
     let mut lengths = [UNIT; CLASS_COUNT];
     let mut class = 0;
     while class < CLASS_COUNT {
-        let size = CLASSES[class].size as usize;
+        let size = SIZES[class] as usize;
         while lengths[class] % size > lengths[class] / 8 {
             lengths[class] += UNIT;
         }

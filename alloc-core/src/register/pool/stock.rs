@@ -1,8 +1,8 @@
 //! A pool's free memory: runs that have vacant blocks, and the chunks' free units.
 
 use super::chunk::{Block, Chunk, Run};
+use super::classes::CLASS_COUNT;
 use super::shape::{self, Shape, UNIT};
-use crate::heap::classes::CLASS_COUNT;
 use core::sync::atomic::Ordering::Relaxed;
 use intrusive_collections::{LinkedList, LinkedListLink, intrusive_adapter};
 

@@ -11,9 +11,9 @@ fn allocate(size: usize) -> *mut c_void {
     #[cold]
     #[inline(never)]
     extern "C" fn slowly(size: usize) -> *mut c_void {
-        or_enomem(heap::allocate_slowly(size))
+        or_enomem(heap::allocate_slowly(size, MIN_ALIGNMENT))
     }
-    heap::try_allocate(size).map_or_else(|| slowly(size), |block| block.as_ptr().cast())
+    heap::try_allocate(size, MIN_ALIGNMENT).map_or_else(|| slowly(size), |block| block.as_ptr().cast())
 }
 
 export! {

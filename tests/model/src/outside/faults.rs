@@ -11,7 +11,7 @@ pub enum Site {
     Munmap,
     Madvise,
     Mremap,
-    Mincore,
+    Sample,
     Msync,
     Membarrier,
     Openat,
@@ -25,7 +25,7 @@ impl Site {
     fn errors(self) -> &'static [i32] {
         match self {
             Site::Mmap | Site::Munmap | Site::Mremap => &[libc::ENOMEM],
-            Site::Madvise | Site::Mincore => &[libc::EINVAL, libc::EAGAIN],
+            Site::Madvise | Site::Sample => &[libc::EINVAL, libc::EAGAIN],
             Site::Msync | Site::Membarrier => &[libc::EPERM, libc::ENOSYS],
             Site::Openat => &[libc::EMFILE],
             Site::Register => &[libc::ENOMEM, libc::EIO, libc::EINVAL, libc::EFAULT, libc::ENODEV],

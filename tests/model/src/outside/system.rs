@@ -50,7 +50,7 @@ fn watch(number: c_long, arguments: Arguments, is_hooked: bool) -> Result<usize,
         libc::SYS_munmap => Site::Munmap,
         libc::SYS_madvise => Site::Madvise,
         libc::SYS_mremap => Site::Mremap,
-        libc::SYS_mincore => Site::Mincore,
+        libc::SYS_process_vm_readv => Site::Sample,
         libc::SYS_msync => Site::Msync,
         libc::SYS_membarrier => Site::Membarrier,
         libc::SYS_openat => Site::Openat,
@@ -62,7 +62,7 @@ fn watch(number: c_long, arguments: Arguments, is_hooked: bool) -> Result<usize,
     let is_only_announced = site == Site::Mremap && length == third && flags as c_int == 0;
     let releases = match site {
         Site::Mmap => flags as c_int & libc::MAP_FIXED != 0,
-        Site::Madvise => ![libc::MADV_HUGEPAGE, libc::MADV_NOHUGEPAGE].contains(&(third as c_int)),
+        Site::Madvise => [libc::MADV_DONTNEED, libc::MADV_FREE, libc::MADV_REMOVE].contains(&(third as c_int)),
         _ => site == Site::Munmap || site == Site::Mremap,
     };
     if is_hooked && releases {
@@ -114,8 +114,15 @@ unsafe extern "C" fn mremap(start: usize, length: usize, new_length: usize, flag
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn mincore(start: usize, length: usize, flags: usize) -> c_int {
-    answer(libc::SYS_mincore, [start, length, flags, 0, 0, 0], false) as c_int
+unsafe extern "C" fn process_vm_readv(
+    id: c_int,
+    to: usize,
+    tos: usize,
+    from: usize,
+    froms: usize,
+    flags: usize,
+) -> isize {
+    answer(libc::SYS_process_vm_readv, [id as usize, to, tos, from, froms, flags], false)
 }
 
 /// The time that rdmalloc's calls see, in nanoseconds; zero for the real time.

@@ -5,7 +5,7 @@ use crate::oracle::call::Call;
 use crate::oracle::{self, Block, Witness};
 use crate::script::{BLOCKS, Part, Target};
 use rdmalloc_core::heap;
-use rdmalloc_core::os::{Extent, KIB, SLICE, errno};
+use rdmalloc_core::os::{Extent, KIB, errno};
 use rdmalloc_core::register::{self, SpanState};
 use std::sync::atomic::AtomicU64;
 use std::sync::{LazyLock, RwLock, RwLockReadGuard};
@@ -23,9 +23,8 @@ fn describe(pointer: *mut u8, size: usize, alignment: usize, slot: usize, pool: 
     let is_fit = extent.len() >= size.max(8) && extent.start.is_multiple_of(alignment.max(16));
     assert!(is_fit, "{extent:x?} is no block of {size} bytes at a multiple of {alignment}");
     // The guarantees leave it to rdmalloc whether a shorter block is large.
-    let is_large = extent.len() > heap::classes::MAX_SMALL
-        || extent.len() == SLICE && register::query(pointer).unwrap().state == SpanState::Large;
-    assert!(is_large || extent.len() < 128 * KIB);
+    let is_large = extent.len() > if pool.is_some() { heap::classes::MAX_SMALL } else { 128 * KIB - 1 }
+        || register::query(pointer).unwrap().state == SpanState::Large;
     Allocation { block: Block { extent, is_large, tag: unique_number(), slot, pool }, size, alignment }
 }
 
@@ -69,7 +68,9 @@ fn give_up(block: &Block, name: &'static str, is_freed: bool) -> Call {
     }
     // Another thread's window may come over the block at any time.
     let may_call_backends = block.is_large && (is_registered || oracle.setup.concurrent);
-    Call { may_call_backends, may_release_pages: block.is_large, ..Call::quiet(name) }
+    let is_nothing_registered = oracle.regions.is_empty() && oracle.foreign.is_empty();
+    let may_release_pages = block.is_large || is_nothing_registered || oracle.setup.concurrent;
+    Call { may_call_backends, may_release_pages, ..Call::quiet(name) }
 }
 
 pub fn free(slot: usize, sized: bool) {

@@ -1,0 +1,253 @@
+//! What lies behind a thread's bins: its inboxes, its small spans and its cache of empty spans.
+//!
+//! Any thread may work on these, so that memory which is freed for a sleeping, busy or exited thread is not stuck with
+//! it. The spans are under the heap's own lock, which comes before the store's. Its thread is nearly always the only one
+//! to take it, and never does on a fast path.
+
+use super::block::Block;
+use super::classes::CLASS_COUNT;
+use super::inbox::Inbox;
+use super::span_cache::{self, SpanCache};
+use super::span_lists::{Refill, SpanLists};
+use super::tag::Tag;
+use crate::os::{Guard, Lock, clock, fork, text};
+use crate::span::policy::{self, Policy};
+use crate::span::{Span, State, map, store};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
+
+#[repr(C)]
+struct Spans {
+    /// How often a thread that is not the heap's own has taken the lock.
+    visits: u64,
+    lists: SpanLists,
+    cache: SpanCache,
+}
+
+#[repr(align(128))]
+struct Inboxes([Inbox; CLASS_COUNT]);
+
+/// All zeros is the backing of a new heap. The atomics are relaxed: each only spares a look under the lock.
+#[repr(C)]
+pub struct Backing {
+    /// A bit for each class of which the heap has ever had a span.
+    classes_in_use: [AtomicU64; CLASS_COUNT.div_ceil(64)],
+    has_grant: AtomicBool,
+    /// In a forked child that lacks some of the parent's pages: no list of this heap's may be followed again.
+    is_abandoned: AtomicBool,
+    spans: Lock<Spans>,
+    inboxes: Inboxes,
+}
+
+/// Which cached spans a visit takes back.
+#[derive(Clone, Copy)]
+pub enum Eviction {
+    /// Those that the last such visit saw too, so that a thread keeps the spans that it is using.
+    Unused,
+    Old,
+    All,
+}
+
+impl Backing {
+    #[inline]
+    pub fn inbox(&self, class: usize) -> &Inbox {
+        &self.inboxes.0[class]
+    }
+
+    pub fn classes_in_use(&self) -> impl Iterator<Item = usize> {
+        let words = self.classes_in_use.iter().enumerate();
+        words.flat_map(|(index, word)| span_cache::ones(word.load(Relaxed).into()).map(move |bit| index * 64 + bit))
+    }
+
+    fn uses(&self, class: usize) -> bool {
+        self.classes_in_use[class / 64].load(Relaxed) >> (class % 64) & 1 != 0
+    }
+
+    fn note_use(&self, class: usize) {
+        if !self.uses(class) {
+            self.classes_in_use[class / 64].fetch_or(1 << (class % 64), Relaxed);
+        }
+    }
+
+    pub fn across_fork(&self, phase: fork::Phase) {
+        self.spans.across_fork(phase);
+    }
+
+    pub fn abandon(&self) {
+        self.is_abandoned.store(true, Relaxed);
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.is_abandoned.load(Relaxed)
+    }
+
+    /// At most `most` free blocks from the heap's own spans, after taking back a chain of others.
+    #[inline]
+    pub fn take_blocks(&self, tag: Tag, most: usize, returned: Option<Block>) -> Option<Refill> {
+        let mut spans = self.spans.lock();
+        spans.take_back(tag, returned);
+        let refill = spans.lists.take_blocks(tag.class(), most);
+        self.unlock(spans);
+        refill
+    }
+
+    /// Begins a span for a class, with its first block at `offset`: the given one, or else one from the cache.
+    pub fn begin_span(&self, tag: Tag, length: usize, offset: usize, new: Option<&'static Span>) -> Option<Refill> {
+        let mut spans = self.spans.lock();
+        let cached = || spans.cache.take_small(length).inspect(|span| span.history.set(Default::default()));
+        let span = new.or_else(cached)?;
+        self.note_use(tag.class());
+        spans.lists.add_empty(span, tag, offset);
+        spans.lists.take_blocks(tag.class(), 1)
+    }
+
+    /// Takes over some of another heap's spans that have room, and takes blocks from them.
+    pub fn take_over(&self, donor: &Backing, has_thread: bool, tag: Tag) -> Option<Refill> {
+        if !donor.uses(tag.class()) || donor.is_abandoned() {
+            return None;
+        }
+        let mut spans = self.spans.lock();
+        // Two heaps may be robbing each other, so neither waits.
+        let mut others = donor.spans.try_lock()?;
+        others.visits += 1;
+        spans.lists.take_over(&mut others.lists, tag, has_thread).then(|| self.note_use(tag.class()))?;
+        drop(others);
+        spans.lists.take_blocks(tag.class(), 1)
+    }
+
+    /// Returns a chain of blocks to their spans, and says how often it went from one span to another. No lock may be held.
+    #[inline]
+    pub fn take_back(&self, tag: Tag, chain: Option<Block>) -> usize {
+        if chain.is_none() {
+            return 0;
+        }
+        let mut spans = self.spans.lock();
+        let runs = spans.take_back(tag, chain);
+        self.unlock(spans);
+        runs
+    }
+
+    /// For a thread that has found an inbox too full. No lock may be held.
+    #[cold]
+    pub fn empty_inbox(&self, tag: Tag) {
+        if !self.is_abandoned() {
+            let mut spans = self.spans.lock();
+            spans.visits += 1;
+            spans.take_back(tag, self.inbox(tag.class()).take().map(|(first, _)| first));
+            self.unlock(spans);
+        }
+    }
+
+    #[inline]
+    pub fn take_large(&self, length: usize) -> Option<&'static Span> {
+        self.spans.lock().cache.take_large(length)
+    }
+
+    /// Keeps the span of a freed large block. `None` if the store had no part in that; else whether it granted all that
+    /// was asked. No lock may be held.
+    #[inline]
+    pub fn put_large(&self, span: &'static Span, now: u64) -> Option<bool> {
+        let mut spans = self.spans.lock();
+        span.set_state(State::InTransit);
+        spans.cache.put(span, now);
+        self.unlock(spans)
+    }
+
+    #[inline]
+    fn unlock(&self, spans: Guard<'_, Spans>) -> Option<bool> {
+        let bytes = spans.cache.is_over_grant().then(|| spans.cache.bytes());
+        drop(spans);
+        bytes.map(|bytes| self.fit_to_grant(bytes))
+    }
+
+    #[cold]
+    fn fit_to_grant(&self, bytes: usize) -> bool {
+        policy::expect_to_keep(bytes + { store::lock().granted_bytes() });
+        let (policy, mut spans) = (Policy::current(), self.spans.lock());
+        let is_granted = spans.cache.fit_to_grant(&mut store::lock(), &policy);
+        self.has_grant.store(spans.cache.has_grant(), Relaxed);
+        is_granted
+    }
+
+    /// Empties the inboxes, and gives cached spans to the store. `tag` names the heap's bin for a class. No lock may be held.
+    pub fn visit(&self, eviction: Eviction, policy: &Policy, tag: impl Fn(usize) -> Tag) {
+        let has_mail = || self.classes_in_use().any(|class| !self.inbox(class).is_empty());
+        if self.is_abandoned() || !(self.has_grant.load(Relaxed) || has_mail()) {
+            return;
+        }
+        let mut spans = self.spans.lock();
+        spans.visits += 1;
+        let kept_before = spans.cache.bytes();
+        for class in self.classes_in_use() {
+            spans.take_back(tag(class), self.inbox(class).take().map(|(first, _)| first));
+        }
+        // Spans that have come empty only now were never the thread's working memory.
+        let eviction = if kept_before == 0 { Eviction::All } else { eviction };
+        let is_unwanted = |span: &Span| match eviction {
+            Eviction::Unused => span.was_seen_cached.get(),
+            Eviction::Old => policy.is_old(span.freed_at.get()),
+            Eviction::All => true,
+        };
+        let cache = &mut spans.cache;
+        if !matches!(eviction, Eviction::Unused) || cache.is_over_grant() || cache.spans().any(is_unwanted) {
+            cache.shrink(&mut store::lock(), policy, is_unwanted);
+            self.has_grant.store(cache.has_grant(), Relaxed);
+        }
+        if matches!(eviction, Eviction::Unused) {
+            cache.spans().for_each(|span| span.was_seen_cached.set(true));
+        }
+    }
+
+    pub fn cached_bytes(&self) -> usize {
+        if self.has_grant.load(Relaxed) && !self.is_abandoned() { self.spans.lock().cache.bytes() } else { 0 }
+    }
+
+    pub fn visits(&self) -> u64 {
+        self.spans.lock().visits
+    }
+
+    pub fn validate(&self, tag: impl Fn(usize) -> Tag) {
+        if !self.is_abandoned() {
+            let spans = self.spans.lock();
+            self.classes_in_use().for_each(|class| spans.lists.validate(tag(class)));
+            spans.cache.validate();
+        }
+    }
+}
+
+impl Spans {
+    /// Returns each block of a chain to its span, or to the heap that has taken that span over. Returns the number of
+    /// runs of blocks that were in one span.
+    #[inline]
+    fn take_back(&mut self, tag: Tag, mut chain: Option<Block>) -> usize {
+        let mut runs = 0;
+        while let Some(block) = chain {
+            // A span changes hands only under its old owner's lock, so a tag that names this heap stays.
+            let owner = Tag::at(block.address())
+                .unwrap_or_else(|| text::misuse(block.address(), "a free list leads here: a freed block was written"));
+            if owner == tag {
+                let span = map::span_at(block.address()).expect("a slice has its span before its tag");
+                chain = self.lists.return_blocks(tag.class(), span, block);
+                if span.used.get() == 0 {
+                    self.retire(span);
+                }
+            } else {
+                chain = block.next();
+                owner.inbox().push(block, block, 1);
+            }
+            runs += 1;
+        }
+        runs
+    }
+
+    #[inline(never)]
+    fn retire(&mut self, span: &'static Span) {
+        if span.watch().is_none() {
+            return self.cache.put(span, clock::coarse());
+        }
+        // Only the store takes a watch off.
+        let (policy, mut store) = (Policy::current(), store::lock());
+        store.give(span, State::Dirty, policy.now);
+        store.report_surplus(&policy);
+    }
+}

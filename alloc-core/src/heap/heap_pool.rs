@@ -1,0 +1,200 @@
+//! Which thread has which heap.
+//!
+//! A heap outlives its thread, since other threads may still free its blocks. It waits here for the next new thread on its
+//! NUMA node. A thread that moves to another node changes heaps, so that a heap's memory is all of one node.
+
+use super::thread_heap::ThreadHeap;
+use crate::os::numa::{self, Node};
+use crate::os::tls::Word;
+use crate::os::{Isolated, KIB, Lock, MIB, fork, settings, thread};
+use core::cell::Cell;
+use core::ffi::c_void;
+use core::ptr;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr};
+
+type Link = Option<&'static ThreadHeap>;
+
+pub struct Links {
+    /// These three never change once the heap is listed.
+    older: Cell<Link>,
+    number: Cell<usize>,
+    node: Cell<Node>,
+    /// Under the pool's lock.
+    next_idle: Cell<Link>,
+    /// Relaxed: it only makes other threads more or less ready to take the heap's spans.
+    has_thread: AtomicBool,
+}
+
+impl Links {
+    #[inline]
+    pub fn node(&self) -> Node {
+        self.node.get()
+    }
+
+    pub fn older(&self) -> Link {
+        self.older.get()
+    }
+
+    pub fn has_thread(&self) -> bool {
+        self.has_thread.load(Relaxed)
+    }
+}
+
+struct Idle {
+    /// A stack for each node.
+    on_node: [Link; Node::COUNT],
+    acquisitions: u64,
+}
+
+struct Pool {
+    /// It comes before every heap's own lock.
+    idle: Lock<Idle>,
+    /// The list of all heaps. It grows under that lock; release and acquire publish a heap's links.
+    newest: AtomicPtr<ThreadHeap>,
+    exit: thread::Key,
+}
+
+static POOL: Isolated<Pool> = Isolated(Pool {
+    idle: Lock::new(Idle { on_node: [None; _], acquisitions: 0 }),
+    newest: AtomicPtr::new(ptr::null_mut()),
+    exit: thread::Key::new(at_thread_exit),
+});
+
+/// In [`Word::Heapless`]: the exit handler has run, so a heap taken now would never come back.
+/// Below this, the word counts the thread's frees.
+const EXITED: usize = usize::MAX;
+
+fn lock() -> crate::os::Guard<'static, Idle> {
+    let mut idle = POOL.idle.lock();
+    idle.acquisitions += 1;
+    idle
+}
+
+pub fn acquisitions() -> u64 {
+    POOL.idle.lock().acquisitions
+}
+
+/// Every heap, newest first.
+pub fn all() -> impl Iterator<Item = &'static ThreadHeap> {
+    // SAFETY: null, or a heap, which lives for good.
+    core::iter::successors(unsafe { POOL.newest.load(Acquire).as_ref() }, |heap| heap.links.older())
+}
+
+pub fn count() -> usize {
+    all().next().map_or(0, |newest| newest.links.number.get() + 1)
+}
+
+pub fn prepare_for_thread_exits() {
+    POOL.exit.reserve();
+}
+
+pub fn across_fork(phase: fork::Phase) {
+    POOL.idle.across_fork(phase);
+    all().for_each(|heap| heap.backing.across_fork(phase));
+}
+
+/// The thread's heap for the node that it is on. `None` in the checked mode, and while the thread exits.
+#[inline]
+pub fn own() -> Link {
+    ThreadHeap::current().filter(|heap| heap.node() == numa::current()).or_else(attach)
+}
+
+/// Runs `work` on a borrowed heap, for a thread that may have none of its own.
+pub fn with_borrowed<T>(work: impl FnOnce(&ThreadHeap) -> Option<T>) -> Option<T> {
+    let heap = check_out()?;
+    let result = work(heap);
+    shelve(heap);
+    result
+}
+
+/// A heap for a thread that has none, and frees. glibc frees a little after the exit handlers, even
+/// in a thread that never allocated, so only a thread that keeps at it gets one.
+#[cold]
+pub fn heap_for_freeing() -> Link {
+    const FREES_WITHOUT_HEAP: usize = 64;
+    let frees = Word::Heapless.get();
+    Word::Heapless.set(frees.saturating_add(1));
+    (frees >= FREES_WITHOUT_HEAP).then(attach)?
+}
+
+#[cold]
+fn attach() -> Link {
+    // Until the settings can be read, it is not known whether the checked mode is on.
+    if Word::Heapless.get() == EXITED || !settings::load() || super::checked::is_on() {
+        return None;
+    }
+    detach();
+    let heap = check_out()?;
+    // What follows may allocate, and must find the heap.
+    ThreadHeap::set_current(Some(heap));
+    super::start();
+    // SAFETY: `at_thread_exit` ignores the value. With no key to be had, the heap stays with the thread.
+    unsafe { POOL.exit.set(ptr::from_ref(heap).cast()) };
+    ThreadHeap::current()
+}
+
+fn detach() {
+    if let Some(heap) = ThreadHeap::current() {
+        ThreadHeap::set_current(None);
+        heap.flush();
+        shelve(heap);
+    }
+}
+
+unsafe extern "C" fn at_thread_exit(_: *mut c_void) {
+    Word::Heapless.set(EXITED);
+    detach();
+}
+
+fn check_out() -> Link {
+    if count() > 0 {
+        numa::survey();
+    }
+    let node = numa::observe();
+    let mut idle = lock();
+    let stack = &mut idle.on_node[node.index()];
+    let waiting = core::iter::from_fn(|| stack.inspect(|heap| *stack = heap.links.next_idle.get()))
+        .find(|heap| !heap.backing.is_abandoned());
+    // The first few threads are most of what most programs have, and need not earn the room in their bins.
+    let allowance = (4 * MIB).unbounded_shr(count() as u32).max(32 * KIB);
+    drop(idle);
+    waiting
+        .or_else(|| list(ThreadHeap::new(allowance)?, node))
+        .inspect(|heap| heap.links.has_thread.store(true, Relaxed))
+}
+
+fn list(heap: &'static ThreadHeap, node: Node) -> Link {
+    let _idle = lock();
+    heap.links.number.set(count());
+    heap.links.node.set(node);
+    heap.links.older.set(all().next());
+    POOL.newest.store(ptr::from_ref(heap).cast_mut(), Release);
+    Some(heap)
+}
+
+fn shelve(heap: &'static ThreadHeap) {
+    heap.links.has_thread.store(false, Relaxed);
+    let mut idle = lock();
+    heap.links.next_idle.set(idle.on_node[heap.node().index()].replace(heap));
+}
+
+/// Empties the bins that a borrower has left filled.
+pub fn flush_idle() {
+    let stacks = core::mem::replace(&mut lock().on_node, [None; _]);
+    for mut link in stacks {
+        while let Some(heap) = link {
+            link = heap.links.next_idle.get();
+            if !heap.backing.is_abandoned() {
+                heap.flush();
+                shelve(heap);
+            }
+        }
+    }
+}
+
+/// In a forked child that lacks some pages: no free list of the parent's may be followed again.
+pub fn abandon_all() {
+    ThreadHeap::set_current(None);
+    all().for_each(|heap| heap.backing.abandon());
+}

@@ -1,0 +1,106 @@
+//! Takes back the free memory that lies with other threads: before the heap grows, as it decays, and in a trim.
+//!
+//! A thread that needs new memory first visits some heaps, the next in turn, and more of them the more that it needs. So
+//! the whole heap cannot grow by more than a little for each thread before every heap has been visited twice.
+
+use super::backing::Eviction;
+use super::heap_pool;
+use super::span_cache;
+use super::span_lists::Refill;
+use super::tag::Tag;
+use super::thread_heap::ThreadHeap;
+use crate::os::{Isolated, KIB, MIB, numa};
+use crate::span::policy::Policy;
+use crate::span::store::Taken;
+use crate::span::{Purpose, Request, take};
+use core::cell::Cell;
+use core::ptr;
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+const GROWTH_FOR_A_VISIT: usize = 32 * KIB;
+const GROWTH_FOR_A_SWEEP: usize = 2 * MIB;
+
+/// The heap that was visited last. Threads that race here only visit one twice; release and acquire pass on the heap's
+/// publication.
+static LAST_VISITED: Isolated<AtomicPtr<ThreadHeap>> = Isolated(AtomicPtr::new(ptr::null_mut()));
+
+/// How one thread's heap has grown. Only that thread uses it.
+pub struct Growth {
+    /// What the last growth added to the store's resident memory, beyond the span that was asked for.
+    unpaid_bytes: Cell<usize>,
+    bytes_since_sweep: Cell<usize>,
+    /// The heap that last had spans to spare, which may well have more.
+    donor: Cell<Option<&'static ThreadHeap>>,
+}
+
+/// At most `count` heaps, and each at most once.
+fn next_in_turn(count: usize) -> impl Iterator<Item = &'static ThreadHeap> {
+    let next = || {
+        // SAFETY: null, or a heap, which lives for good.
+        let last = unsafe { LAST_VISITED.load(Acquire).as_ref() };
+        let heap = last.and_then(|last| last.links.older()).or_else(|| heap_pool::all().next())?;
+        LAST_VISITED.store(ptr::from_ref(heap).cast_mut(), Release);
+        Some(heap)
+    };
+    core::iter::from_fn(next).take(count.min(heap_pool::count()))
+}
+
+/// For a thread that has found no resident memory for a request. If it wants a small span for the bin that `tag`
+/// names, another heap may have one with room, and the result is blocks from that. No lock may be held.
+#[cold]
+pub fn before_growth(own: &ThreadHeap, request: &Request, tag: Option<Tag>) -> Option<Refill> {
+    let growth = &own.growth;
+    let take_over = |donor: &'static ThreadHeap| {
+        let tag = tag.filter(|_| donor.node() == own.node())?;
+        own.backing.take_over(&donor.backing, donor.links.has_thread(), tag).inspect(|_| growth.donor.set(Some(donor)))
+    };
+    if let Some(refill) = growth.donor.take().and_then(take_over) {
+        return Some(refill);
+    }
+    let (bytes, policy) = (request.length.saturating_add(growth.unpaid_bytes.take()), Policy::current());
+    growth.bytes_since_sweep.set(growth.bytes_since_sweep.get().saturating_add(bytes));
+    if growth.bytes_since_sweep.get() >= GROWTH_FOR_A_SWEEP {
+        growth.bytes_since_sweep.set(0);
+        numa::survey();
+        own.sweep();
+    }
+    numa::observe();
+    // A span that will be cached comes again and again, so others that are in use must stay beside it.
+    let will_be_cached = request.length <= span_cache::MAX_LENGTH && request.purpose != Purpose::Pool;
+    own.visit(if will_be_cached { Eviction::Unused } else { Eviction::All }, &policy);
+    next_in_turn(bytes / GROWTH_FOR_A_VISIT).filter(|&other| !ptr::eq(other, own)).find_map(|other| {
+        other.visit(Eviction::Unused, &policy);
+        take_over(other)
+    })
+}
+
+/// For a thread whose cache was refused a grant: other threads may have grants that they do not use.
+#[cold]
+pub fn after_refusal() {
+    let policy = Policy::current();
+    next_in_turn(2).for_each(|heap| heap.visit(Eviction::Unused, &policy));
+}
+
+/// Takes a span, new if need be. If the system has no more, every heap first gives up what it can.
+pub fn take_any(own: Option<&ThreadHeap>, request: &Request) -> Option<Taken> {
+    let taken = take::take_any(request).or_else(|| (everything(), take::take_any(request)).1)?;
+    own.inspect(|own| own.growth.unpaid_bytes.set(taken.bytes_ahead));
+    Some(taken)
+}
+
+/// The heaps' part of a round of decay.
+pub fn old(policy: &Policy) {
+    heap_pool::all().for_each(|heap| heap.visit(Eviction::Old, policy));
+}
+
+/// Leaves no free memory with any heap, but for what is in other threads' bins and outboxes.
+pub fn everything() {
+    ThreadHeap::current().map(ThreadHeap::flush);
+    heap_pool::flush_idle();
+    let policy = Policy::current();
+    // A heap passes on the blocks of spans that it has lost, so all get a second turn.
+    for _ in 0..2 {
+        heap_pool::all().for_each(|heap| heap.visit(Eviction::All, &policy));
+    }
+}

@@ -1,0 +1,134 @@
+//! The empty spans that a thread heap keeps, so that a thread's work arrays come and go without the store's lock.
+//!
+//! What it may keep is granted by the store, and counts against the bound on kept memory. All of it is under its heap's
+//! lock, so other threads can take the spans back.
+
+use crate::os::{MIB, SLICE};
+use crate::span::policy::Policy;
+use crate::span::store::Store;
+use crate::span::{Span, SpanQueue, State};
+
+const LENGTHS: usize = u128::BITS as usize;
+/// The longest span that is cached.
+pub const MAX_LENGTH: usize = LENGTHS * SLICE;
+const MAX_GRANT: usize = 32 * MIB;
+
+/// A stack for each number of slices.
+struct Stacks {
+    /// A bit for each that is not empty.
+    occupied: u128,
+    by_length: [SpanQueue; LENGTHS],
+}
+
+/// All zeros is an empty cache.
+pub struct SpanCache {
+    bytes: usize,
+    grant: usize,
+    /// Those that had small blocks, and those that had a large one. The holder may be looking at a span, so it goes from
+    /// one kind to the other only under the store's lock.
+    kinds: [Stacks; 2],
+}
+
+impl SpanCache {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn has_grant(&self) -> bool {
+        self.grant > 0
+    }
+
+    pub fn is_over_grant(&self) -> bool {
+        self.bytes > self.grant
+    }
+
+    /// Adds a span in state `Small` or `InTransit`, whether or not the grant covers it.
+    #[inline]
+    pub fn put(&mut self, span: &'static Span, now: u64) {
+        let (stacks, index) = (&mut self.kinds[usize::from(span.state() != State::Small)], span.len() / SLICE - 1);
+        span.freed_at.set(now);
+        span.was_seen_cached.set(false);
+        stacks.by_length[index].push_front(span);
+        stacks.occupied |= 1 << index;
+        self.bytes += span.len();
+    }
+
+    pub fn take_small(&mut self, length: usize) -> Option<&'static Span> {
+        self.pop(0, length / SLICE - 1)
+    }
+
+    /// The shortest span that has `length` bytes, unless it has a quarter more.
+    #[inline]
+    pub fn take_large(&mut self, length: usize) -> Option<&'static Span> {
+        let slices = length / SLICE;
+        let extra = (self.kinds[1].occupied >> (slices - 1)).trailing_zeros() as usize;
+        (extra <= slices / 4).then(|| self.pop(1, slices - 1 + extra))?
+    }
+
+    #[inline]
+    fn pop(&mut self, kind: usize, index: usize) -> Option<&'static Span> {
+        let stacks = &mut self.kinds[kind];
+        let span = stacks.by_length[index].pop_front()?;
+        stacks.occupied &= !(u128::from(stacks.by_length[index].is_empty()) << index);
+        self.bytes -= span.len();
+        Some(span)
+    }
+
+    /// Asks for a grant that covers the contents. If there is none to be had, everything goes back, which makes room for
+    /// the spans that the thread uses now. False if other threads' grants were in the way.
+    pub fn fit_to_grant(&mut self, store: &mut Store, policy: &Policy) -> bool {
+        let wanted = MAX_GRANT.min(self.bytes + self.bytes / 4);
+        self.grant = store.regrant(self.grant, wanted, policy);
+        if self.is_over_grant() {
+            self.evict(store, policy, |_| true);
+        }
+        self.grant == wanted
+    }
+
+    /// Gives the store the spans that `is_unwanted` picks, and the part of the grant that the others do not need.
+    pub fn shrink(&mut self, store: &mut Store, policy: &Policy, is_unwanted: impl FnMut(&Span) -> bool) {
+        self.evict(store, policy, is_unwanted);
+        self.grant = store.regrant(self.grant, self.bytes, policy);
+        if self.is_over_grant() {
+            // The bound has been lowered.
+            self.shrink(store, policy, (|_| true) as fn(&Span) -> bool);
+        }
+    }
+
+    pub fn spans(&self) -> impl Iterator<Item = &Span> {
+        self.kinds.iter().flat_map(|stacks| ones(stacks.occupied).flat_map(|index| &stacks.by_length[index]))
+    }
+
+    fn evict(&mut self, store: &mut Store, policy: &Policy, mut is_unwanted: impl FnMut(&Span) -> bool) {
+        for stacks in &mut self.kinds {
+            for index in ones(stacks.occupied) {
+                let mut cursor = stacks.by_length[index].front_mut();
+                while let Some(span) = cursor.get() {
+                    if is_unwanted(span) {
+                        self.bytes -= span.len();
+                        store.give_cached(cursor.remove().expect("the cursor is at a span"), policy);
+                    } else {
+                        cursor.move_next();
+                    }
+                }
+                stacks.occupied &= !(u128::from(stacks.by_length[index].is_empty()) << index);
+            }
+        }
+        store.report_surplus(policy);
+    }
+
+    pub fn validate(&self) {
+        assert_eq!(self.spans().map(Span::len).sum::<usize>(), self.bytes);
+        for (stacks, state) in self.kinds.iter().zip([State::Small, State::InTransit]) {
+            for (index, stack) in stacks.by_length.iter().enumerate() {
+                assert_eq!(stacks.occupied >> index & 1 == 0, stack.is_empty());
+                assert!(stack.iter().all(|span| span.state() == state && span.len() == (index + 1) * SLICE));
+            }
+        }
+    }
+}
+
+/// The places of the bits that are set, lowest first.
+pub fn ones(mut bits: u128) -> impl Iterator<Item = usize> {
+    core::iter::from_fn(move || (bits != 0).then(|| bits.trailing_zeros() as usize).inspect(|_| bits &= bits - 1))
+}

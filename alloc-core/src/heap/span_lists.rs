@@ -1,0 +1,126 @@
+//! The small spans that a thread heap owns, and the free blocks in them. All of it is under that heap's lock.
+
+use super::block::{Block, Chain};
+use super::classes::{CLASS_COUNT, CLASSES, Class};
+use super::tag::Tag;
+use crate::os::{Extent, text};
+use crate::span::{Span, SpanQueue, map};
+
+/// For each class, the spans that have a free or uncarved block. A full span is in no list. All zeros is empty.
+pub struct SpanLists([SpanQueue; CLASS_COUNT]);
+
+/// A chain of blocks for a bin.
+#[derive(Clone, Copy)]
+pub struct Refill {
+    pub first: Block,
+    /// Whether they are all zeros, but for their links.
+    pub is_zeroed: bool,
+}
+
+impl SpanLists {
+    /// Takes at most `most` blocks from the first span that has any.
+    #[inline]
+    pub fn take_blocks(&mut self, class: usize, most: usize) -> Option<Refill> {
+        let span = self.0[class].front().clone_pointer()?;
+        let (layout, is_carved) = (&CLASSES[class], span.free_blocks.is_empty());
+        let mut first = None;
+        let chain = Chain::new(&mut first);
+        let taken = if is_carved { carve(span, layout, chain) } else { gather(span, layout, most, chain) };
+        span.used.set(span.used.get() + taken as u16);
+        if span.used.get() == layout.blocks_in_span {
+            self.0[class].pop_front();
+        }
+        Some(Refill { first: first?, is_zeroed: is_carved && span.history.get().was_all_zeros })
+    }
+
+    /// Takes back the blocks at the start of a chain that lie in `span`, and returns the rest. If that leaves the span
+    /// with no block in use, it is in no list any more.
+    #[inline(always)]
+    pub fn return_blocks(&mut self, class: usize, span: &'static Span, first: Block) -> Option<Block> {
+        let Class { reciprocal, blocks_in_span, .. } = CLASSES[class];
+        let (payload, was_full) = (span.payload(), span.used.get() == blocks_in_span);
+        let (mut block, mut used) = (first, span.used.get());
+        let rest = loop {
+            let next = block.next();
+            let number = (block.address().wrapping_sub(payload.start).wrapping_mul(reciprocal as usize)) >> 32;
+            if !span.free_blocks.insert(number) {
+                text::misuse(block.address(), "double free");
+            }
+            used -= 1;
+            match next {
+                Some(next) if next.address().wrapping_sub(payload.start) < payload.len() => block = next,
+                _ => break next,
+            }
+        };
+        span.used.set(used);
+        match (was_full, used == 0) {
+            (true, false) => self.0[class].push_back(span),
+            // SAFETY: a small span that is neither full nor empty is in this list.
+            (false, true) => _ = unsafe { self.0[class].cursor_mut_from_ptr(span) }.remove(),
+            _ => {}
+        }
+        rest
+    }
+
+    /// Adds a span that has no block in use, with its first block at `offset`.
+    pub fn add_empty(&mut self, span: &'static Span, tag: Tag, offset: usize) {
+        let Class { size, blocks_in_span, .. } = CLASSES[tag.class()];
+        span.set_payload(Extent::at(span.start() + offset, size as usize * blocks_in_span as usize));
+        span.set_block_size(size as usize);
+        span.free_blocks.clear();
+        span.used.set(0);
+        span.carved.set(0);
+        self.add(span, tag);
+    }
+
+    fn add(&mut self, span: &'static Span, tag: Tag) {
+        map::set_tag(span, tag.raw());
+        self.0[tag.class()].push_back(span);
+    }
+
+    /// Takes over a few spans of another heap's, and says whether there were any. A heap that still has a thread keeps
+    /// the span that it is using, and those that are mostly in use: its frees there would all become remote.
+    pub fn take_over(&mut self, donor: &mut SpanLists, tag: Tag, has_thread: bool) -> bool {
+        const LOOKS: usize = 16;
+        let (half, mut found) = (CLASSES[tag.class()].blocks_in_span / 2, false);
+        let mut cursor = donor.0[tag.class()].back_mut();
+        for _ in 0..LOOKS {
+            let Some(span) = cursor.get() else { break };
+            if !has_thread || (span.used.get() <= half && !cursor.peek_prev().is_null()) {
+                self.add(cursor.remove().expect("the cursor is at a span"), tag);
+                found = true;
+            }
+            cursor.move_prev();
+        }
+        found
+    }
+
+    pub fn validate(&self, tag: Tag) {
+        for span in &self.0[tag.class()] {
+            let (layout, used) = (&CLASSES[tag.class()], span.used.get());
+            assert!(Tag::at(span.start()) == Some(tag) && span.block_size() == layout.size as usize);
+            assert!(0 < used && used < layout.blocks_in_span, "a listed span has {used} blocks in use");
+            assert_eq!(usize::from(used) + span.free_blocks.count(), span.carved.get().into());
+        }
+    }
+}
+
+/// Chains the lowest free blocks of a span, and returns their number.
+#[inline(always)]
+fn gather(span: &Span, layout: &Class, most: usize, mut chain: Chain<'_>) -> usize {
+    let (base, size) = (span.base(), layout.size as usize);
+    // SAFETY: the bitmap has the numbers of free blocks.
+    span.free_blocks.take_lowest(most, |number| chain.append(unsafe { Block::at(base + number * size) }))
+}
+
+/// Chains the next blocks of a span that were never used, and returns their number. It takes a page of them, so that
+/// only pages that will be used are touched.
+#[inline(always)]
+fn carve(span: &Span, layout: &Class, mut chain: Chain<'_>) -> usize {
+    let (base, size, from) = (span.base(), layout.size as usize, span.carved.get());
+    debug_assert!(from < layout.blocks_in_span);
+    span.carved.set(layout.blocks_in_span.min(from + layout.blocks_in_page));
+    // SAFETY: these are the numbers of blocks that have not been handed out.
+    (from..span.carved.get()).for_each(|number| chain.append(unsafe { Block::at(base + usize::from(number) * size) }));
+    (span.carved.get() - from).into()
+}

@@ -1,0 +1,82 @@
+//! Which blocks start at a varying offset in a page, and by how much.
+//!
+//! Devices register whole pages. A staggered block of whole pages takes one more, which a budget that was made to fit may
+//! not have; and a caller that rounds a small block out to pages gets its neighbours too, so that nothing can be cached.
+//! A process that has a domain therefore keeps such blocks on pages of their own.
+
+use super::classes::{self, CLASSES, LINE, PAGE};
+use crate::os::settings::{STAGGER, VERBS};
+use crate::os::{Isolated, KIB};
+use crate::span::{Span, map};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU8};
+
+/// Relaxed: either only moves a block by some lines.
+struct State {
+    has_had_domain: AtomicBool,
+    next_colour: AtomicU8,
+}
+
+static STATE: Isolated<State> =
+    Isolated(State { has_had_domain: AtomicBool::new(false), next_colour: AtomicU8::new(0) });
+
+/// True the first time.
+pub(super) fn note_domain() -> bool {
+    !STATE.has_had_domain.swap(true, Relaxed)
+}
+
+fn small_blocks_keep_to_pages() -> bool {
+    STAGGER.is("off") || (STAGGER.is("auto") && (STATE.has_had_domain.load(Relaxed) || VERBS.is("cache")))
+}
+
+/// Below this, rounding up to whole pages would waste too much.
+const ALWAYS_WHOLE_PAGES: usize = 16 * KIB;
+
+/// Whether requests are kept away from a class. Its bins then stay empty, so that every request falls off the fast path.
+#[inline]
+pub(super) fn is_shunned(class: usize) -> bool {
+    let (size, stagger) = (CLASSES[class].size as usize, CLASSES[class].stagger as usize);
+    stagger != 0 && (size > ALWAYS_WHOLE_PAGES || size % PAGE == stagger) && small_blocks_keep_to_pages()
+}
+
+/// The class that serves a request whose own class is `class`.
+#[inline]
+pub(super) fn class_in_use(class: usize, size: usize) -> usize {
+    if !is_shunned(class) {
+        return class;
+    }
+    let is_just_over_a_page = size > CLASSES[class].size as usize / PAGE * PAGE && size < ALWAYS_WHOLE_PAGES;
+    if is_just_over_a_page && !is_shunned(class + 1) {
+        return class + 1;
+    }
+    classes::class_for(size, PAGE).expect("the size is small")
+}
+
+/// Whether the program itself has opened a domain, and not only the interposer.
+#[inline]
+pub(super) fn program_registers() -> bool {
+    STATE.has_had_domain.load(Relaxed) && !VERBS.is("cache")
+}
+
+/// The step in which a large block is staggered; a page for one that is not.
+#[inline]
+pub(super) fn step_for_large(size: usize, alignment: usize) -> usize {
+    let is_registered_whole = || size.is_multiple_of(PAGE) && program_registers();
+    let is_staggered = STAGGER.is("on") || (STAGGER.is("auto") && !is_registered_whole());
+    if is_staggered { alignment.clamp(LINE, PAGE) } else { PAGE }
+}
+
+/// Where a large block starts in its span. Each address keeps the colour that it is first given, so that a block that
+/// is freed and allocated again is the same range to a cache of registrations.
+#[inline]
+pub(super) fn offset_in(span: &Span, step: usize) -> usize {
+    const IS_CHOSEN: u8 = 0x80;
+    if step == PAGE {
+        return 0;
+    }
+    let colour = map::colour(span);
+    if colour.load(Relaxed) == 0 {
+        colour.store(STATE.next_colour.fetch_add(1, Relaxed) | IS_CHOSEN, Relaxed);
+    }
+    usize::from(colour.load(Relaxed)) * step % PAGE
+}

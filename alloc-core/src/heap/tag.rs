@@ -1,0 +1,76 @@
+//! What the address map says of a small span: the address of its owner's bin for its class.
+
+use super::bin::Bin;
+use super::block::Block;
+use super::classes::{CLASS_COUNT, CLASSES};
+use super::inbox::Inbox;
+use super::thread_heap::{Bins, ThreadHeap};
+use crate::span::map;
+use core::num::NonZeroUsize;
+use core::ptr;
+
+/// A heap lies at a multiple of this, with its bins first.
+const HEAP_ALIGNMENT: usize = align_of::<ThreadHeap>();
+const _: () = assert!(size_of::<Bins>() <= HEAP_ALIGNMENT);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Tag(NonZeroUsize);
+
+impl Tag {
+    /// `None` unless the address is in a small span.
+    #[inline]
+    pub fn at(address: usize) -> Option<Tag> {
+        NonZeroUsize::new(map::tag(address) & !map::WATCHED).map(Tag)
+    }
+
+    /// # Safety
+    /// The bin is a heap's.
+    #[inline(always)]
+    pub unsafe fn of(bin: &Bin) -> Tag {
+        Tag(ptr::NonNull::from(bin).addr())
+    }
+
+    /// `None` unless the map's entry is that of a small span with no watch.
+    #[inline]
+    pub fn unwatched(raw: usize) -> Option<Tag> {
+        NonZeroUsize::new(raw).filter(|raw| raw.get() & map::WATCHED == 0).map(Tag)
+    }
+
+    pub fn raw(self) -> usize {
+        self.0.get()
+    }
+
+    #[inline]
+    pub fn class(self) -> usize {
+        let class = (self.0.get() % HEAP_ALIGNMENT - Bins::FIRST_OFFSET) / size_of::<Bin>();
+        // SAFETY: a tag is the address of a bin.
+        unsafe { core::hint::assert_unchecked(class < CLASS_COUNT) };
+        class
+    }
+
+    #[inline]
+    pub fn owner(self) -> &'static ThreadHeap {
+        // SAFETY: a tag is the address of a bin in a heap, and heaps live for good.
+        unsafe { &*ptr::with_exposed_provenance(self.0.get() & !(HEAP_ALIGNMENT - 1)) }
+    }
+
+    #[inline]
+    pub fn inbox(self) -> &'static Inbox {
+        self.owner().backing.inbox(self.class())
+    }
+
+    /// Differs among one heap's classes, and mostly among heaps.
+    #[inline]
+    pub fn hash(self) -> usize {
+        self.class() + (self.0.get() / HEAP_ALIGNMENT).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(7) % 128
+    }
+
+    /// Sends a chain of blocks home. If their owner is not collecting them, this thread returns them to their spans
+    /// itself. No lock may be held.
+    #[inline(never)]
+    pub fn deliver(self, first: Block, last: Block, count: usize) {
+        if self.inbox().push(first, last, count) > CLASSES[self.class()].inbox_limit.into() {
+            self.owner().backing.empty_inbox(self);
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Which blocks of a small span are free.
+//!
+//! A bitmap rather than a list: freeing writes nothing to a block that may be cold, a double free
+//! shows, and blocks are handed out again in address order, however they came back.
+
+use super::MAX_BLOCKS;
+use core::cell::Cell;
+
+/// Under the lock of the span's thread heap.
+#[repr(C)]
+pub struct FreeBitmap {
+    /// A bit for each word that is not zero.
+    summary: Cell<u64>,
+    words: [Cell<u64>; MAX_BLOCKS / 64],
+}
+
+impl Default for FreeBitmap {
+    fn default() -> Self {
+        Self { summary: Cell::new(0), words: [const { Cell::new(0) }; _] }
+    }
+}
+
+impl FreeBitmap {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.summary.get() == 0
+    }
+
+    pub fn count(&self) -> usize {
+        self.words.iter().map(|word| word.get().count_ones() as usize).sum()
+    }
+
+    /// False if the block was free already.
+    #[inline(always)]
+    #[must_use]
+    pub fn insert(&self, block: usize) -> bool {
+        let (index, bit) = (block % MAX_BLOCKS / 64, 1 << (block % 64));
+        let before = self.words[index].get();
+        self.words[index].set(before | bit);
+        self.summary.set(self.summary.get() | 1 << index);
+        before & bit == 0
+    }
+
+    /// Takes out the lowest blocks, at most `most`, and returns how many it has passed to `take`.
+    #[inline(always)]
+    pub fn take_lowest(&self, most: usize, mut take: impl FnMut(usize)) -> usize {
+        let (mut summary, mut left) = (self.summary.get(), most);
+        while summary != 0 && left != 0 {
+            let index = summary.trailing_zeros() as usize;
+            let mut word = self.words[index].get();
+            while word != 0 && left != 0 {
+                take(index * 64 + word.trailing_zeros() as usize);
+                (word, left) = (word & (word - 1), left - 1);
+            }
+            self.words[index].set(word);
+            summary &= summary - u64::from(word == 0);
+        }
+        self.summary.set(summary);
+        most - left
+    }
+
+    pub fn clear(&self) {
+        let mut summary = self.summary.replace(0);
+        while summary != 0 {
+            self.words[summary.trailing_zeros() as usize].set(0);
+            summary &= summary - 1;
+        }
+    }
+}

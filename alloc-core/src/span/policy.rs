@@ -1,0 +1,87 @@
+//! How much freed memory is kept, and for how long.
+
+use crate::os::settings::{self, DECAY, KEEP_BYTES};
+use crate::os::{Isolated, MIB, clock, limits};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
+
+const DEFAULT_KEEP: usize = 192 * MIB;
+/// What is kept without a look at the limits, which a small process should not pay for.
+const FREE_KEEP: usize = 2 * MIB;
+/// Shorter free runs stay mapped, as each hole costs the process a mapping.
+const DEFAULT_UNMAP_FROM: usize = 32 * MIB;
+
+/// Relaxed: any value that was once computed will do.
+struct Limits {
+    are_read: AtomicBool,
+    keep: AtomicUsize,
+    unmap_from: AtomicUsize,
+}
+
+static LIMITS: Isolated<Limits> =
+    Isolated(Limits { are_read: AtomicBool::new(false), keep: AtomicUsize::new(0), unmap_from: AtomicUsize::new(0) });
+
+/// Has the limits read again before the next release.
+pub(super) fn forget_limits() {
+    LIMITS.are_read.store(false, Relaxed);
+}
+
+/// Call this before that many bytes are kept. It may read files, so no lock may be held.
+#[inline]
+pub fn expect_to_keep(bytes: usize) {
+    if bytes > FREE_KEEP / 2 {
+        read_limits();
+    }
+}
+
+#[inline]
+pub(super) fn read_limits() {
+    if !LIMITS.are_read.load(Relaxed) {
+        let share = limits::memory_share();
+        let address_space = limits::address_space().into_iter().chain(limits::commit_share()).min();
+        let unmap_from = address_space.map_or(usize::MAX, |limit| limit / 8192).clamp(MIB / 4, DEFAULT_UNMAP_FROM);
+        let keep =
+            (share / 16).min(address_space.map_or(usize::MAX, |limit| limit / 32)).clamp(FREE_KEEP, DEFAULT_KEEP);
+        LIMITS.unmap_from.store(unmap_from, Relaxed);
+        LIMITS.keep.store(keep, Relaxed);
+        LIMITS.are_read.store(true, Relaxed);
+    }
+}
+
+/// The length from which a free run is unmapped, and not only discarded.
+pub(super) fn unmap_from() -> usize {
+    LIMITS.unmap_from.load(Relaxed)
+}
+
+/// The settings and the time, read before the store is locked.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    pub now: u64,
+    pub(super) keep: usize,
+    /// Whether `keep` is the default, which also yields to the size of the heap.
+    pub(super) is_default: bool,
+    max_age: u64,
+}
+
+impl Policy {
+    #[inline]
+    pub fn current() -> Self {
+        let now = clock::coarse();
+        if settings::pages_must_stay() {
+            return Self { now, keep: usize::MAX, is_default: false, max_age: u64::MAX };
+        }
+        let chosen = KEEP_BYTES.chosen();
+        let keep = chosen.unwrap_or_else(|| LIMITS.keep.load(Relaxed).max(FREE_KEEP));
+        // The background thread comes by every quarter of the decay time, and must not be late.
+        Self { now, keep, is_default: chosen.is_none(), max_age: DECAY.get() / 4 * 3 }
+    }
+
+    pub fn is_old(&self, freed_at: u64) -> bool {
+        self.now.saturating_sub(freed_at) >= self.max_age
+    }
+
+    /// The most that the threads' caches may keep together.
+    pub(super) fn cache_budget(&self) -> usize {
+        self.keep.min(1 << 40) / 8 * 7
+    }
+}

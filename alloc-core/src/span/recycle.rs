@@ -1,0 +1,101 @@
+//! Decides whether the pages of a large block that is being freed are worth keeping.
+//!
+//! Warm pages save their next owner the faults. But a sparse block has few, and the next `calloc` would read all of it
+//! to find them; a sparse next owner holds them for nothing; and they lie on the NUMA nodes that their last owner chose.
+
+use super::{HUGE, Span, store, take};
+use crate::os::numa::{self, Node};
+use crate::os::{Isolated, MIB, settings, touched};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
+
+/// A shorter block is always kept. Threads do not share out such an array, and it is soon cleared.
+pub const ALWAYS_KEPT_BELOW: usize = MIB;
+
+/// Relaxed: these only steer a choice between two right answers.
+struct Habits {
+    /// The two longest spans under [`HUGE`] that have been freed, the longer first.
+    longest_freed: [AtomicUsize; 2],
+    callocs_are_sparse: AtomicBool,
+}
+
+static HABITS: Isolated<Habits> =
+    Isolated(Habits { longest_freed: [const { AtomicUsize::new(0) }; 2], callocs_are_sparse: AtomicBool::new(false) });
+
+/// Whether a block of this length is to arrive with none of its pages placed. Lengths that the program has freed twice
+/// are taken for its temporaries. glibc draws the same line, with its moving threshold for `mmap`.
+#[inline]
+pub fn arrives_unplaced(length: usize) -> bool {
+    numa::is_spread()
+        && length >= ALWAYS_KEPT_BELOW
+        && length > HABITS.longest_freed[1].load(Relaxed)
+        && !settings::pages_must_stay()
+}
+
+/// Whether the last block from `calloc` that was sampled had next to nothing in it.
+pub fn callocs_are_sparse() -> bool {
+    HABITS.callocs_are_sparse.load(Relaxed)
+}
+
+/// For a large block that its owner has just given up. It sets the span's node, and `goes_back` in its history. No lock
+/// may be held.
+#[inline]
+pub fn examine(span: &Span) {
+    let history = span.history.get();
+    if history.was_huge || numa::is_spread() || (history.may_be_sparse && span.len() >= ALWAYS_KEPT_BELOW) {
+        examine_closely(span);
+    }
+}
+
+/// The same for what `realloc` has cut off a block, which tells nothing about the program's habits.
+pub fn examine_tail(tail: &Span) {
+    if tail.history.get().was_huge {
+        take::reset_attributes(tail);
+    }
+}
+
+#[inline(never)]
+fn examine_closely(span: &Span) {
+    let history = span.history.get();
+    if history.was_huge {
+        take::reset_attributes(span);
+    }
+    // Registering has touched a held block's pages, and will touch them again.
+    let is_wasted = || !span.is_held() && ((span.len() >= HUGE && !may_keep_huge(span)) || is_sparse(span));
+    let goes_back = note_length(span.len()) || is_wasted();
+    span.update_history(|history| history.goes_back = goes_back);
+    if history.was_fresh && numa::is_spread() && !goes_back {
+        // The thread that touched it first may not be the one that allocated it.
+        span.node.set(numa::of_page(span.base()).unwrap_or(Node::HOME));
+    }
+}
+
+/// Notes a span that is freed, and says whether the next of its length will still arrive unplaced.
+fn note_length(length: usize) -> bool {
+    let [longest, second] = &HABITS.longest_freed;
+    if length < HUGE && arrives_unplaced(length) {
+        second.fetch_max(longest.fetch_max(length, Relaxed).min(length), Relaxed);
+    }
+    arrives_unplaced(length)
+}
+
+/// Blocks that were given a huge block's pages may never touch them, so they may have at most half of what is resident.
+fn may_keep_huge(span: &Span) -> bool {
+    let inherited = store::lock().inherited_beside(span);
+    inherited == 0 || 2 * inherited + span.len() <= touched::resident_bytes()
+}
+
+fn is_sparse(span: &Span) -> bool {
+    /// Scanning a page costs about a sixteenth of faulting one in.
+    const SAMPLES: usize = 16;
+    let history = span.history.get();
+    let is_in_doubt = history.may_be_sparse || (history.was_fresh && span.len() >= HUGE);
+    if !is_in_doubt || span.len() < ALWAYS_KEPT_BELOW {
+        return false;
+    }
+    let is_sparse = touched::sample(span.payload(), SAMPLES).take_while(|&is_written| !is_written).count() == SAMPLES;
+    if history.may_be_sparse {
+        HABITS.callocs_are_sparse.store(is_sparse, Relaxed);
+    }
+    is_sparse
+}

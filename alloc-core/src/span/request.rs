@@ -1,0 +1,63 @@
+//! What is asked of the store.
+
+use super::{Span, State};
+use crate::os::numa::Node;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Small,
+    Large,
+    Pool,
+}
+
+impl Purpose {
+    pub(super) fn state(self) -> State {
+        match self {
+            Purpose::Small => State::Small,
+            Purpose::Large => State::Large,
+            Purpose::Pool => State::Pool,
+        }
+    }
+}
+
+/// Which pages that have been used before will do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Placement {
+    /// Those of the node that asks.
+    Local,
+    /// None, but for registered ones: the program's first touch is to choose each page's node.
+    Unplaced,
+    Anywhere,
+}
+
+#[derive(Clone, Copy)]
+pub struct Request {
+    /// Both are whole slices.
+    pub length: usize,
+    pub alignment: usize,
+    pub purpose: Purpose,
+    pub node: Node,
+    pub placement: Placement,
+    /// Whether its blocks will fill nearly all of it. Huge pages would make any slack resident.
+    pub is_dense: bool,
+}
+
+impl Request {
+    /// The states of resident memory that it may take, best first.
+    pub(super) fn resident_states(&self) -> &'static [State] {
+        match (self.purpose, self.placement) {
+            (Purpose::Large, Placement::Unplaced) => &[State::Held],
+            (Purpose::Large, _) => &[State::Held, State::Dirty],
+            _ => &[State::Dirty],
+        }
+    }
+
+    pub(super) fn may_take(&self, span: &Span) -> bool {
+        match (span.state(), self.placement) {
+            (State::Clean, _) | (State::Dirty, Placement::Anywhere) => true,
+            (State::Dirty, Placement::Local) => span.node.get() == self.node,
+            (State::Held, _) => self.purpose == Purpose::Large,
+            _ => false,
+        }
+    }
+}

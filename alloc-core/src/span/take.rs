@@ -1,0 +1,81 @@
+//! Takes a span from the store, and makes its pages ready for their new owner. No page is ever released here.
+
+use super::request::Placement;
+use super::search::{self, Found};
+use super::store::{self, Taken};
+use super::{HUGE, Request, Span, State, grow, holder, huge_pages, map};
+use crate::os::pages::HUGE_PAGE;
+use crate::os::{Extent, attributes, clock};
+
+/// `None` if the heap would have to grow.
+pub fn take_resident(request: &Request) -> Option<Taken> {
+    let mut store = store::lock_to_split()?;
+    let range = search::find_resident(&store.free, request)?;
+    let taken = store.hand_out(range, request);
+    drop(store);
+    Some(prepare(taken, request))
+}
+
+pub fn take_any(request: &Request) -> Option<Taken> {
+    let mut store = store::lock_to_split()?;
+    let taken = match search::find(&store.free, request) {
+        Found::Free(range) => (store.hand_out(range, request), drop(store)).0,
+        short => {
+            drop(store);
+            grow::take_new(short, request)?
+        }
+    };
+    Some(prepare(taken, request))
+}
+
+fn prepare(taken: Taken, request: &Request) -> Taken {
+    let range = taken.span.extent();
+    if request.length >= HUGE && !taken.is_new_mapping {
+        reset_attributes(taken.span);
+    } else if taken.span.has_fork_advice.get() {
+        reset_fork_advice(taken.span);
+    }
+    Taken { bytes_ahead: choose_page_size(range, taken.dirty, request), ..taken }
+}
+
+/// glibc gives a huge block a mapping of its own, so nothing that a program sets on such pages reaches another block.
+pub(super) fn reset_attributes(span: &Span) {
+    attributes::reset(span.extent());
+    huge_pages::withdraw(span.extent());
+    reset_fork_advice(span);
+}
+
+/// A registration may need the advice, and then this is put off until the pages are next handed out.
+fn reset_fork_advice(span: &Span) {
+    span.has_fork_advice.set(holder::stays_registered(span.extent()));
+    if !span.has_fork_advice.get() {
+        attributes::let_children_inherit(span.extent());
+    }
+}
+
+/// Asks for the huge pages that start in the untouched end of a range that has just been handed out. Returns how
+/// far they reach beyond it.
+pub(super) fn choose_page_size(range: Extent, dirty: Extent, request: &Request) -> usize {
+    if huge_pages::advise_by_rule(range) || !request.is_dense {
+        return 0;
+    }
+    // One thread's touch would place what many threads are to share.
+    if request.placement == Placement::Unplaced && request.length < HUGE {
+        return 0;
+    }
+    let start = if dirty.is_empty() { range.start } else { dirty.end }.next_multiple_of(HUGE_PAGE);
+    let rest = Extent { start: range.end, end: range.end.next_multiple_of(HUGE_PAGE) };
+    let is_clean = |span: &Span| span.state() == State::Clean && span.extent().contains(rest);
+    // What lies behind a huge block is left for its own growth.
+    let takes_rest = request.length < HUGE && map::span_at(rest.start).is_some_and(is_clean);
+    let wanted = Extent { start, end: if takes_rest { rest.end } else { range.end & !(HUGE_PAGE - 1) } };
+    if wanted.is_empty() || huge_pages::advise_on_credit(wanted).end <= range.end {
+        return 0;
+    }
+    // The rest of the last page becomes resident with it, on this node: it is now the first to be used, or released.
+    let now = clock::coarse();
+    if let Some(mut store) = store::lock_to_split() {
+        store.make_dirty(rest, now);
+    }
+    rest.len()
+}
