@@ -12,7 +12,7 @@ use super::span_lists::{Refill, SpanLists};
 use super::tag::Tag;
 use crate::os::{Guard, Lock, clock, fork, text};
 use crate::span::policy::{self, Policy};
-use crate::span::{Span, State, map, store};
+use crate::span::{Span, State, decay, map, store};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -44,6 +44,8 @@ pub struct Backing {
 pub enum Eviction {
     /// Those that the last such visit saw too, so that a thread keeps the spans that it is using.
     Unused,
+    /// The same, for another thread's sake.
+    Spare,
     Old,
     All,
 }
@@ -183,17 +185,22 @@ impl Backing {
         }
         // Spans that have come empty only now were never the thread's working memory.
         let eviction = if kept_before == 0 { Eviction::All } else { eviction };
+        let grace = if spans.cache.is_in_demand() { decay::period() } else { 0 };
         let is_unwanted = |span: &Span| match eviction {
             Eviction::Unused => span.was_seen_cached.get(),
+            Eviction::Spare => span.was_seen_cached.get() && policy.now.saturating_sub(span.freed_at.get()) >= grace,
             Eviction::Old => policy.is_old(span.freed_at.get()),
             Eviction::All => true,
         };
-        let cache = &mut spans.cache;
-        if !matches!(eviction, Eviction::Unused) || cache.is_over_grant() || cache.spans().any(is_unwanted) {
+        let (cache, is_selective) = (&mut spans.cache, matches!(eviction, Eviction::Unused | Eviction::Spare));
+        if !is_selective || cache.is_over_grant() || cache.spans().any(is_unwanted) {
             cache.shrink(&mut store::lock(), policy, is_unwanted);
             self.has_grant.store(cache.has_grant(), Relaxed);
+            if matches!(eviction, Eviction::Spare) && cache.bytes() < kept_before {
+                cache.note_loss();
+            }
         }
-        if matches!(eviction, Eviction::Unused) {
+        if is_selective {
             cache.spans().for_each(|span| span.was_seen_cached.set(true));
         }
     }

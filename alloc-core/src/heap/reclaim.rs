@@ -70,7 +70,7 @@ pub fn before_growth(own: &ThreadHeap, request: &Request, tag: Option<Tag>) -> O
     let will_be_cached = request.length <= span_cache::MAX_LENGTH && request.purpose != Purpose::Pool;
     own.visit(if will_be_cached { Eviction::Unused } else { Eviction::All }, &policy);
     next_in_turn(bytes / GROWTH_FOR_A_VISIT).filter(|&other| !ptr::eq(other, own)).find_map(|other| {
-        other.visit(Eviction::Unused, &policy);
+        other.visit(Eviction::Spare, &policy);
         take_over(other)
     })
 }
@@ -79,7 +79,7 @@ pub fn before_growth(own: &ThreadHeap, request: &Request, tag: Option<Tag>) -> O
 #[cold]
 pub fn after_refusal() {
     let policy = Policy::current();
-    next_in_turn(2).for_each(|heap| heap.visit(Eviction::Unused, &policy));
+    next_in_turn(2).for_each(|heap| heap.visit(Eviction::Spare, &policy));
 }
 
 /// Takes a span, new if need be. If the system has no more, every heap first gives up what it can.

@@ -24,6 +24,9 @@ struct Stacks {
 pub struct SpanCache {
     bytes: usize,
     grant: usize,
+    /// Whether another thread has ever taken spans away, and how many have been reused since it last did.
+    has_had_loss: bool,
+    hits_since_loss: u8,
     /// Those that had small blocks, and those that had a large one. The holder may be looking at a span, so it goes from
     /// one kind to the other only under the store's lock.
     kinds: [Stacks; 2],
@@ -40,6 +43,17 @@ impl SpanCache {
 
     pub fn is_over_grant(&self) -> bool {
         self.bytes > self.grant
+    }
+
+    pub fn note_loss(&mut self) {
+        (self.has_had_loss, self.hits_since_loss) = (true, 0);
+    }
+
+    /// Whether taking its spans has proved a mistake. Its thread was then only waiting, for a core or at a barrier, and
+    /// threads that went on robbing each other would all come to the store's lock again and again.
+    pub fn is_in_demand(&self) -> bool {
+        const PROOF: u8 = 32;
+        self.has_had_loss && self.hits_since_loss >= PROOF
     }
 
     /// Adds a span in state `Small` or `InTransit`, whether or not the grant covers it.
@@ -71,6 +85,7 @@ impl SpanCache {
         let span = stacks.by_length[index].pop_front()?;
         stacks.occupied &= !(u128::from(stacks.by_length[index].is_empty()) << index);
         self.bytes -= span.len();
+        self.hits_since_loss = self.hits_since_loss.saturating_add(1);
         Some(span)
     }
 

@@ -6,19 +6,19 @@
 
 use super::classes::{self, CLASSES, LINE, PAGE};
 use crate::os::settings::{STAGGER, VERBS};
-use crate::os::{Isolated, KIB};
-use crate::span::{Span, map};
+use crate::os::{Isolated, KIB, SLICE};
+use crate::span::{Span, map, policy};
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU8};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 /// Relaxed: either only moves a block by some lines.
 struct State {
     has_had_domain: AtomicBool,
-    next_colour: AtomicU8,
+    colours_given: AtomicUsize,
 }
 
 static STATE: Isolated<State> =
-    Isolated(State { has_had_domain: AtomicBool::new(false), next_colour: AtomicU8::new(0) });
+    Isolated(State { has_had_domain: AtomicBool::new(false), colours_given: AtomicUsize::new(0) });
 
 /// True the first time.
 pub(super) fn note_domain() -> bool {
@@ -62,7 +62,9 @@ pub(super) fn program_registers() -> bool {
 #[inline]
 pub(super) fn step_for_large(size: usize, alignment: usize) -> usize {
     let is_registered_whole = || size.is_multiple_of(PAGE) && program_registers();
-    let is_staggered = STAGGER.is("on") || (STAGGER.is("auto") && !is_registered_whole());
+    // The room to move in may take another slice. That is never touched, but `ulimit -v` counts it.
+    let costs_too_much = || policy::is_address_space_short() && size < 32 * SLICE;
+    let is_staggered = STAGGER.is("on") || (STAGGER.is("auto") && !is_registered_whole() && !costs_too_much());
     if is_staggered { alignment.clamp(LINE, PAGE) } else { PAGE }
 }
 
@@ -76,7 +78,9 @@ pub(super) fn offset_in(span: &Span, step: usize) -> usize {
     }
     let colour = map::colour(span);
     if colour.load(Relaxed) == 0 {
-        colour.store(STATE.next_colour.fetch_add(1, Relaxed) | IS_CHOSEN, Relaxed);
+        // Each lap starts one colour further on, so that every second or fourth array gets all of them too.
+        let given = STATE.colours_given.fetch_add(1, Relaxed);
+        colour.store((given + given / (PAGE / LINE)) as u8 | IS_CHOSEN, Relaxed);
     }
     usize::from(colour.load(Relaxed)) * step % PAGE
 }

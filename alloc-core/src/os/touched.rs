@@ -22,22 +22,23 @@ pub fn resident_bytes() -> usize {
 /// same range always gives the same pages. It ends early at a page that cannot be read.
 pub fn sample(range: Extent, count: usize) -> impl Iterator<Item = bool> {
     let pages_in_part = (range.len() / count / PAGE).max(1);
+    // SAFETY: no preconditions.
+    let thread = unsafe { libc::syscall(libc::SYS_gettid) } as libc::pid_t;
     (0..count).map_while(move |part| {
         let first = range.start / PAGE + part * pages_in_part;
         // A fixed place in each part would fall in step with arrays of a round size.
         let scattered = first.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
-        has_contents((first + scattered % pages_in_part) * PAGE)
+        has_contents(thread, (first + scattered % pages_in_part) * PAGE)
     })
 }
 
 /// The kernel does the reading, as the page may be in use, protected or gone.
-fn has_contents(page: usize) -> Option<bool> {
+fn has_contents(thread: libc::pid_t, page: usize) -> Option<bool> {
     let mut copy = [0u64; PAGE / 8];
     let local = libc::iovec { iov_base: copy.as_mut_ptr().cast(), iov_len: PAGE };
     let remote = libc::iovec { iov_base: core::ptr::without_provenance_mut(page), iov_len: PAGE };
     // SAFETY: the copy has room for a page, and the kernel checks the other address.
-    let read =
-        || unsafe { libc::process_vm_readv(libc::syscall(libc::SYS_gettid) as libc::pid_t, &local, 1, &remote, 1, 0) };
+    let read = || unsafe { libc::process_vm_readv(thread, &local, 1, &remote, 1, 0) };
     errno::checked(read).ok().map(|_| copy.iter().any(|&word| word != 0))
 }
 

@@ -54,6 +54,17 @@ pub enum Fate {
     Blocked,
 }
 
+/// What the owner of a huge block may have set on some of a span's pages, and is to be undone before their next use.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Leftovers {
+    #[default]
+    None,
+    /// A registration needed it when the block was freed.
+    ForkAdvice,
+    /// The block was expected to be unmapped.
+    Anything,
+}
+
 /// What is known of the pages of a span that is in use. It belongs to whoever has the span.
 #[derive(Clone, Copy, Default)]
 pub struct History {
@@ -89,9 +100,8 @@ pub struct Span {
     pub node: Cell<Node>,
     /// Under its thread heap's lock: another thread has seen it lie in that heap's cache.
     pub was_seen_cached: Cell<bool>,
-    /// Whether some of it may still have the fork advice of a huge block, which a registration needed when that was
-    /// freed. It belongs to whoever has the span, or is under the store's lock.
-    pub(super) has_fork_advice: Cell<bool>,
+    /// It belongs to whoever has the span, or is under the store's lock.
+    pub(super) leftovers: Cell<Leftovers>,
     /// Acquire and release publish the table.
     watch: AtomicPtr<Watch>,
     /// Where the last block ends. The rest of the span is never touched.

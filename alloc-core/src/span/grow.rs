@@ -114,14 +114,12 @@ pub(super) fn describe_new(mapping: Extent) -> Option<&'static Span> {
         return None;
     };
     store.mapped_bytes += mapping.len();
-    decay::note_mapped(store.mapped_bytes);
-    let span = store.describe(mapping, State::InTransit);
+    let (span, mapped_bytes) = (store.describe(mapping, State::InTransit), store.mapped_bytes);
     drop(store);
     map::point(mapping, Some(span));
     huge_pages::note_mapping(mapping);
-    if mapping.len() >= HUGE {
-        policy::forget_limits();
-    }
+    decay::note_mapped(mapped_bytes);
+    policy::note_mapped(mapped_bytes);
     Some(span)
 }
 
@@ -181,6 +179,7 @@ pub(super) fn extend(span: &'static Span, length: usize) -> Option<()> {
     }
     let dirty = search::is_free(addition, &request).then(|| store.extend_large(span, addition))?;
     drop(store);
+    take::undo_leftovers(span, addition);
     take::choose_page_size(addition, dirty, &request);
     Some(())
 }

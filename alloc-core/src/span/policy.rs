@@ -3,7 +3,7 @@
 use crate::os::settings::{self, DECAY, KEEP_BYTES};
 use crate::os::{Isolated, MIB, clock, limits};
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 const DEFAULT_KEEP: usize = 192 * MIB;
 /// What is kept without a look at the limits, which a small process should not pay for.
@@ -13,17 +13,25 @@ const DEFAULT_UNMAP_FROM: usize = 32 * MIB;
 
 /// Relaxed: any value that was once computed will do.
 struct Limits {
-    are_read: AtomicBool,
+    /// The coarse time of the last reading; zero to have another.
+    read_at: AtomicU64,
     keep: AtomicUsize,
     unmap_from: AtomicUsize,
+    address_space: AtomicUsize,
+    is_address_space_short: AtomicBool,
 }
 
-static LIMITS: Isolated<Limits> =
-    Isolated(Limits { are_read: AtomicBool::new(false), keep: AtomicUsize::new(0), unmap_from: AtomicUsize::new(0) });
+static LIMITS: Isolated<Limits> = Isolated(Limits {
+    read_at: AtomicU64::new(0),
+    keep: AtomicUsize::new(0),
+    unmap_from: AtomicUsize::new(0),
+    address_space: AtomicUsize::new(0),
+    is_address_space_short: AtomicBool::new(false),
+});
 
 /// Has the limits read again before the next release.
 pub(super) fn forget_limits() {
-    LIMITS.are_read.store(false, Relaxed);
+    LIMITS.read_at.store(0, Relaxed);
 }
 
 /// Call this before that many bytes are kept. It may read files, so no lock may be held.
@@ -36,16 +44,35 @@ pub fn expect_to_keep(bytes: usize) {
 
 #[inline]
 pub(super) fn read_limits() {
-    if !LIMITS.are_read.load(Relaxed) {
-        let share = limits::memory_share();
-        let address_space = limits::address_space().into_iter().chain(limits::commit_share()).min();
-        let unmap_from = address_space.map_or(usize::MAX, |limit| limit / 8192).clamp(MIB / 4, DEFAULT_UNMAP_FROM);
-        let keep =
-            (share / 16).min(address_space.map_or(usize::MAX, |limit| limit / 32)).clamp(FREE_KEEP, DEFAULT_KEEP);
-        LIMITS.unmap_from.store(unmap_from, Relaxed);
+    if LIMITS.read_at.load(Relaxed) == 0 {
+        let address_space =
+            limits::address_space().into_iter().chain(limits::commit_share()).fold(usize::MAX, Ord::min);
+        let keep = (limits::memory_share() / 16).min(address_space / 32).clamp(FREE_KEEP, DEFAULT_KEEP);
+        LIMITS.unmap_from.store((address_space / 8192).clamp(MIB / 4, DEFAULT_UNMAP_FROM), Relaxed);
         LIMITS.keep.store(keep, Relaxed);
-        LIMITS.are_read.store(true, Relaxed);
+        LIMITS.address_space.store(address_space, Relaxed);
+        LIMITS.read_at.store(clock::coarse().max(1), Relaxed);
     }
+}
+
+/// For a heap that has grown to this size. It may read files, so no lock may be held.
+pub(super) fn note_mapped(bytes: usize) {
+    const LIMITS_LAST: u64 = clock::SECOND;
+    if bytes > 2 * FREE_KEEP {
+        // A program may change its limits. Only those in files are costly to read.
+        let is_lowered = limits::address_space().is_some_and(|limit| limit < LIMITS.address_space.load(Relaxed));
+        if is_lowered || clock::coarse().saturating_sub(LIMITS.read_at.load(Relaxed)) > LIMITS_LAST {
+            forget_limits();
+        }
+        read_limits();
+        LIMITS.is_address_space_short.store(bytes > LIMITS.address_space.load(Relaxed) / 4, Relaxed);
+    }
+}
+
+/// Whether the heap had a good part of a limited address space when it last grew.
+#[inline]
+pub fn is_address_space_short() -> bool {
+    LIMITS.is_address_space_short.load(Relaxed)
 }
 
 /// The length from which a free run is unmapped, and not only discarded.

@@ -3,6 +3,7 @@
 //! Warm pages save their next owner the faults. But a sparse block has few, and the next `calloc` would read all of it
 //! to find them; a sparse next owner holds them for nothing; and they lie on the NUMA nodes that their last owner chose.
 
+use super::descriptor::Leftovers;
 use super::{HUGE, Span, store, take};
 use crate::os::numa::{self, Node};
 use crate::os::{Isolated, MIB, settings, touched};
@@ -57,13 +58,15 @@ pub fn examine_tail(tail: &Span) {
 #[inline(never)]
 fn examine_closely(span: &Span) {
     let history = span.history.get();
-    if history.was_huge {
-        take::reset_attributes(span);
-    }
     // Registering has touched a held block's pages, and will touch them again.
     let is_wasted = || !span.is_held() && ((span.len() >= HUGE && !may_keep_huge(span)) || is_sparse(span));
     let goes_back = note_length(span.len()) || is_wasted();
     span.update_history(|history| history.goes_back = goes_back);
+    match history.was_huge {
+        true if goes_back && span.len() >= HUGE && !span.is_held() => span.leftovers.set(Leftovers::Anything),
+        true => take::reset_attributes(span),
+        false => {}
+    }
     if history.was_fresh && numa::is_spread() && !goes_back {
         // The thread that touched it first may not be the one that allocated it.
         span.node.set(numa::of_page(span.base()).unwrap_or(Node::HOME));
@@ -86,14 +89,14 @@ fn may_keep_huge(span: &Span) -> bool {
 }
 
 fn is_sparse(span: &Span) -> bool {
-    /// Scanning a page costs about a sixteenth of faulting one in.
-    const SAMPLES: usize = 16;
     let history = span.history.get();
     let is_in_doubt = history.may_be_sparse || (history.was_fresh && span.len() >= HUGE);
     if !is_in_doubt || span.len() < ALWAYS_KEPT_BELOW {
         return false;
     }
-    let is_sparse = touched::sample(span.payload(), SAMPLES).take_while(|&is_written| !is_written).count() == SAMPLES;
+    // Scanning a page costs about a sixteenth of faulting one in. A habit needs less evidence than a first case.
+    let samples = if history.may_be_sparse && callocs_are_sparse() { 4 } else { 16 };
+    let is_sparse = touched::sample(span.payload(), samples).take_while(|&is_written| !is_written).count() == samples;
     if history.may_be_sparse {
         HABITS.callocs_are_sparse.store(is_sparse, Relaxed);
     }

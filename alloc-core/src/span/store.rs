@@ -3,7 +3,7 @@
 //! Invariants, under the lock: spans do not overlap; each slice's map entry names its span; a free
 //! span is in `FreeSpans`; and no two adjacent free spans are alike in state and node.
 
-use super::descriptor::{Fate, History};
+use super::descriptor::{Fate, History, Leftovers};
 use super::free_spans::FreeSpans;
 use super::{HUGE, QueueAdapter, Request, Span, SpanQueue, State, holder, map};
 use crate::os::{Extent, Guard, Isolated, Lock, fork, meta, numa};
@@ -92,7 +92,7 @@ impl Store {
         span.set_extent(extent);
         span.set_state(state);
         span.set_held(false);
-        span.has_fork_advice.set(false);
+        span.leftovers.set(Leftovers::None);
         span.history.set(History::default());
         span
     }
@@ -141,7 +141,7 @@ impl Store {
 
     /// Makes one span, in transit, of a range that lies in one or more free spans.
     pub(super) fn cut(&mut self, range: Extent) -> Taken {
-        let (mut dirty, mut held, mut has_fork_advice, mut reusable) = (None, false, false, None);
+        let (mut dirty, mut held, mut leftovers, mut reusable) = (None, false, Leftovers::None, None);
         let node = map::span_at(range.start).map(|first| first.node.get()).unwrap_or_default();
         let mut address = range.start;
         while address < range.end {
@@ -152,7 +152,7 @@ impl Store {
                 dirty = Some(part.hull(dirty.unwrap_or(part)));
             }
             held |= source.state() == State::Held;
-            has_fork_advice |= source.has_fork_advice.get();
+            leftovers = leftovers.max(source.leftovers.get());
             if part == whole {
                 self.free.remove(source);
                 if part == range { reusable = Some(source) } else { self.recycle(source) }
@@ -168,7 +168,7 @@ impl Store {
         });
         span.set_state(State::InTransit);
         span.set_held(held);
-        span.has_fork_advice.set(has_fork_advice);
+        span.leftovers.set(leftovers);
         span.node.set(node);
         span.history.set(History::default());
         Taken { span, dirty: dirty.unwrap_or(Extent::at(range.start, 0)), bytes_ahead: 0, is_new_mapping: false }
@@ -184,7 +184,7 @@ impl Store {
             let rest = self.describe(shorter, source.state());
             rest.fate.set(source.fate.get());
             rest.freed_at.set(source.freed_at.get());
-            rest.has_fork_advice.set(source.has_fork_advice.get());
+            rest.leftovers.set(source.leftovers.get());
             rest.node.set(source.node.get());
             rest.is_from_huge.set(source.is_from_huge.get());
             map::point(shorter, Some(rest));
@@ -211,6 +211,7 @@ impl Store {
         let Taken { span: taken, dirty, .. } = self.cut_to_use(addition);
         span.set_held(span.is_held() || taken.is_held());
         span.set_extent(span.extent().hull(addition));
+        span.leftovers.set(span.leftovers.get().max(taken.leftovers.get()));
         span.inherited.set(span.inherited.get() + taken.inherited.take());
         span.update_history(|history| history.was_huge |= span.len() >= HUGE);
         map::point(addition, Some(span));
@@ -245,7 +246,7 @@ impl Store {
             if part.state().is_free() {
                 self.free.remove(part);
             }
-            keeper.has_fork_advice.set(keeper.has_fork_advice.get() || part.has_fork_advice.get());
+            keeper.leftovers.set(keeper.leftovers.get().max(part.leftovers.get()));
             map::point(part.extent(), Some(keeper));
             self.recycle(part);
         }

@@ -1,5 +1,6 @@
 //! Takes a span from the store, and makes its pages ready for their new owner. No page is ever released here.
 
+use super::descriptor::Leftovers;
 use super::request::Placement;
 use super::search::{self, Found};
 use super::store::{self, Taken};
@@ -31,25 +32,30 @@ pub fn take_any(request: &Request) -> Option<Taken> {
 fn prepare(taken: Taken, request: &Request) -> Taken {
     let range = taken.span.extent();
     if request.length >= HUGE && !taken.is_new_mapping {
-        reset_attributes(taken.span);
-    } else if taken.span.has_fork_advice.get() {
-        reset_fork_advice(taken.span);
+        taken.span.leftovers.set(Leftovers::Anything);
     }
+    undo_leftovers(taken.span, range);
     Taken { bytes_ahead: choose_page_size(range, taken.dirty, request), ..taken }
 }
 
 /// glibc gives a huge block a mapping of its own, so nothing that a program sets on such pages reaches another block.
 pub(super) fn reset_attributes(span: &Span) {
-    attributes::reset(span.extent());
-    huge_pages::withdraw(span.extent());
-    reset_fork_advice(span);
+    span.leftovers.set(Leftovers::Anything);
+    undo_leftovers(span, span.extent());
 }
 
-/// A registration may need the advice, and then this is put off until the pages are next handed out.
-fn reset_fork_advice(span: &Span) {
-    span.has_fork_advice.set(holder::stays_registered(span.extent()));
-    if !span.has_fork_advice.get() {
-        attributes::let_children_inherit(span.extent());
+/// `range` is the part of the span that may have any.
+#[inline]
+pub(super) fn undo_leftovers(span: &Span, range: Extent) {
+    let leftovers = span.leftovers.take();
+    if leftovers == Leftovers::Anything {
+        attributes::reset(range);
+        huge_pages::withdraw(range);
+    }
+    match leftovers {
+        Leftovers::None => {}
+        _ if holder::stays_registered(range) => span.leftovers.set(Leftovers::ForkAdvice),
+        _ => attributes::let_children_inherit(range),
     }
 }
 
