@@ -55,10 +55,8 @@ fn load_now(even_without_environment: bool) -> bool {
     ALL.iter().for_each(|setting| setting.store(setting.default));
     // SAFETY: no preconditions.
     let trusted = unsafe { libc::getauxval(libc::AT_SECURE) } == 0;
-    let ours = || {
-        let has_prefix = |name: &[u8]| name.get(..9).is_some_and(|prefix| prefix.eq_ignore_ascii_case(b"RDMALLOC_"));
-        text::environment(b'R').into_iter().flatten().filter(move |(name, _)| trusted && has_prefix(name))
-    };
+    let ours =
+        || text::environment(b'R').into_iter().flatten().filter(move |(name, _)| trusted && is_meant_as_setting(name));
     let mistakes = ours().filter(|&(name, value)| !adopt(name, value)).count();
     STATE.pages_must_stay.store(trusted && glibc::pages_must_stay(), Relaxed);
     STATE.loaded.store(true, Release);
@@ -67,6 +65,15 @@ fn load_now(even_without_environment: bool) -> bool {
         ours().filter(|&(name, value)| !adopt(name, value)).for_each(|(name, value)| complain(name, value));
     }
     true
+}
+
+/// Whether a variable is ours to read. Module files and CMake use the same prefix to say where rdmalloc is installed.
+pub fn is_meant_as_setting(name: &[u8]) -> bool {
+    name.split_at_checked(9).is_some_and(|(prefix, rest)| {
+        let is_location =
+            ["ROOT", "DIR", "HOME", "PREFIX"].iter().any(|word| rest.eq_ignore_ascii_case(word.as_bytes()));
+        prefix.eq_ignore_ascii_case(b"RDMALLOC_") && !is_location
+    })
 }
 
 fn adopt(name: &[u8], value: &'static CStr) -> bool {

@@ -23,7 +23,7 @@ fn in_force() -> Finding {
 }
 
 fn mistake(name: &str, value: &str) -> Option<Finding> {
-    if !name.to_ascii_uppercase().starts_with("RDMALLOC_") {
+    if !settings::is_meant_as_setting(name.as_bytes()) {
         return None;
     }
     let (text, meant) = match settings::find(name) {
