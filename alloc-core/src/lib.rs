@@ -5,7 +5,7 @@
 //!
 //! | layer | job |
 //! |---|---|
-//! | `statistics` | the summary at exit, and the file of samples |
+//! | [`statistics`] | the summary at exit, and the file of samples |
 //! | [`backend`] | verbs, io_uring, callbacks |
 //! | [`register`] | domains, regions, leases, windows, budgets |
 //! | [`heap`] | size classes, thread heaps, remote frees |
@@ -26,7 +26,7 @@ pub mod os;
 mod process;
 pub mod register;
 pub mod span;
-mod statistics;
+pub mod statistics;
 
 pub use process::{owns, set, start};
 

@@ -112,6 +112,47 @@ report_keeps_runs_apart() {
   says err "there is no job 13; the folder holds 12, 4711.0, 4711.0#2"
 }
 
+report_keeps_successive_local_runs_apart() {
+  for mode in known spike fork; do exits 0 rdmalloc run --stats-dir stats -- workload $mode; done
+  exits 0 rdmalloc report stats --json
+  holds out '[.job, (.ranks | length), .other_jobs] == ["local#3", 2, ["local", "local#2"]]'
+}
+
+report_tells_a_truncated_file_from_a_missing_one() {
+  edited 4711.0_node01_rank0_pid1.json '.ranks = 3'
+  head -c 300 "$HERE"/version-1/*rank1* >stats/4711.0_node01_rank1_pid2.json
+  exits 0 rdmalloc report stats
+  says out "There is no file for 1 of 3 ranks: 2."
+  says out "The file is cut short or damaged for 1 of 3 ranks: 1."
+}
+
+report_does_not_take_an_old_files_silence_for_zero() {
+  edited only.json '.ranks = 1 | .latest.registrations = 0 | .peak.foreign_regions = 31'
+  exits 0 rdmalloc report stats --json
+  holds out '.ranks[0] | .registrations == null and .peak_pinned_bytes == null'
+}
+
+report_blames_the_stack_only_for_what_it_pins() {
+  cure_with() {
+    edited only.json ".ranks = 1 | .peak += {kept_bytes: 1073741824, foreign_regions: 9, foreign_pinned_bytes: $1}"
+    exits 0 rdmalloc report stats
+  }
+  cure_with 1073741824
+  says out "The MPI library's own cache still has it registered"
+  omits out RDMALLOC_KEEP_BYTES
+  cure_with 4096
+  says out RDMALLOC_KEEP_BYTES
+}
+
+report_draws_no_line_across_a_gap() {
+  # shellcheck disable=SC2016 # jq expands it.
+  edited only.json '.ranks = 1 | .settings.RDMALLOC_STATS_INTERVAL = "1 s" | .latest.elapsed_ms = 120000
+    | .samples[-1] as $row | .samples = [range(0; 31), range(90; 121) | [. * 1000] + $row[1:]]'
+  exits 0 rdmalloc report stats --json --html page.html
+  holds out '.over_time[0].points | all((.across_ranks == null) == (.at > 31 and .at < 90) or .at == 31)'
+  expect_equal "$(grep -oP '<svg.*?</svg>' page.html | head -n 1 | grep -o '<path class="band"' | wc -l)" 2 stretches
+}
+
 report_shows_names_as_text() {
   edited odd.json '.finished = false | .job = "</title><b>" | .host = "<i>&\"" | .command = "<script>\u001b[31m"'
   : >"stats/<u>.json"
@@ -137,4 +178,6 @@ report_stays_short_for_10000_ranks() {
 checks report_reads_version_1 report_blames_a_budget_only_when_it_evicts report_gives_each_advice_for_its_own_figures \
   report_names_and_skips_bad_files report_refuses_a_newer_version \
   report_reads_files_that_were_extended_or_saved_again report_survives_extreme_figures report_keeps_runs_apart \
-  report_shows_names_as_text report_stays_short_for_10000_ranks
+  report_shows_names_as_text report_stays_short_for_10000_ranks report_keeps_successive_local_runs_apart \
+  report_tells_a_truncated_file_from_a_missing_one report_does_not_take_an_old_files_silence_for_zero \
+  report_blames_the_stack_only_for_what_it_pins report_draws_no_line_across_a_gap

@@ -27,6 +27,14 @@ only_a_lasting_subshell_prints_a_summary() {
   expect_equal "$(grep -c "rdmalloc: bash, pid" err)" 2
 }
 
+a_wrapper_scripts_errands_print_and_write_nothing() {
+  printf '#!/bin/bash\ncd "$(dirname "$0")"\nhostname\nworkload known\necho done\n' >script
+  chmod +x script
+  exits 0 rdmalloc run --stats --stats-dir stats -- ./script
+  expect_equal "$(sed -n 's/^rdmalloc: \(.*\), pid.*/\1/p' err | xargs)" "workload bash"
+  expect_equal "$(jq -r .command stats/* | sort | xargs)" "bash workload"
+}
+
 only_rank_0_speaks() {
   export RDMALLOC_STATS=1 RDMALLOC_REUSE=kepe
   for variable in SLURM_PROCID OMPI_COMM_WORLD_RANK PMI_RANK; do
@@ -78,9 +86,27 @@ files_are_named_by_job_host_rank_and_pid() {
   named 77_HOST_rank6_ SLURM_JOB_ID=77 SLURM_STEP_ID=2 SLURM_PROCID=1 OMPI_COMM_WORLD_RANK=6 OMPI_COMM_WORLD_SIZE=8
   named prterun-n-1-9_HOST_rank0_ PMIX_NAMESPACE=prterun-n-1@9 OMPI_COMM_WORLD_RANK=0
   named local_HOST_rank2_ PMI_RANK=2 PMI_SIZE=8 MPI_LOCALRANKID=0
+  named f9_HOST_rank3_ SLURM_JOB_ID=77 SLURM_STEP_ID=2 SLURM_PROCID=0 FLUX_JOB_ID=f9 FLUX_TASK_RANK=3 FLUX_JOB_SIZE=8
+  named local_HOST_rank4_ SLURM_PROCID=0 RANK=4 WORLD_SIZE=8 LOCAL_WORLD_SIZE=4
+  named local_HOST_ RANK=4
   named -.-up_HOST_ SLURM_JOB_ID=../up
   jq -s 'map(select(.rank > 0).ranks)' stats/* >sizes
-  holds sizes '. == [8, 8, 8]'
+  holds sizes '. == [8, 8, 8, 8, 8]'
+}
+
+a_nodes_budget_is_shared_among_its_ranks() {
+  budget() {
+    rm -rf stats
+    env RDMALLOC_STATS_DIR=stats "$@" workload known >/dev/null
+    jq .limits.total_bytes stats/*
+  }
+  local of_one of_eight slurm=("SLURM_STEP_TASKS_PER_NODE=1,8")
+  of_one=$(unlimited_pinning budget)
+  of_eight=$(budget MPI_LOCALNRANKS=8)
+  ((of_eight < of_one))
+  expect_equal "$(budget "${slurm[@]}" SLURM_NODEID=0) $(budget "${slurm[@]}" SLURM_NODEID=1)" "$of_one $of_eight" Slurm
+  expect_equal "$(budget SLURM_STEP_TASKS_PER_NODE=1 FLUX_JOB_SIZE=32 FLUX_JOB_NNODES=4)" "$of_eight" Flux
+  expect_equal "$(budget SLURM_STEP_TASKS_PER_NODE=1 LOCAL_WORLD_SIZE=8)" "$of_eight" torchrun
 }
 
 an_odd_command_name_is_valid_json() {
@@ -144,4 +170,5 @@ checks statistics_are_off_by_default the_summary_has_the_figures the_summary_sur
   an_odd_command_name_is_valid_json a_killed_job_leaves_what_it_had a_forked_child_writes_its_own_file \
   the_sampler_does_not_outlive_the_programs_threads the_sampler_takes_none_of_the_programs_descriptors \
   a_folder_that_cannot_be_written_costs_one_warning a_peak_between_samples_is_not_missed \
-  a_rust_program_and_a_preload_each_write_a_file
+  a_rust_program_and_a_preload_each_write_a_file a_wrapper_scripts_errands_print_and_write_nothing \
+  a_nodes_budget_is_shared_among_its_ranks

@@ -3,24 +3,34 @@
 use super::sample::Sample;
 
 const CAPACITY: usize = 256;
-const LEVELS: usize = 3;
 
-/// The names of a row's values: the time, then [`LEVELS`] levels, then counters.
-pub const COLUMNS: [&str; 8] =
-    ["elapsed_ms", "resident_bytes", "live_bytes", "pinned_bytes", "hits", "misses", "evictions", "backend_ns"];
+/// The names of a row's values. Those of the levels end in `_bytes`, and the others only grow.
+pub const COLUMNS: [&str; 14] = [
+    "elapsed_ms",
+    "resident_bytes",
+    "live_bytes",
+    "pinned_bytes",
+    "hits",
+    "misses",
+    "evictions",
+    "backend_ns",
+    "kept_bytes",
+    "waiting_bytes",
+    "foreign_pinned_bytes",
+    "registrations",
+    "foreign_registrations",
+    "foreign_backend_ns",
+];
 
 pub type Row = [u64; COLUMNS.len()];
 
 pub fn row(sample: &Sample) -> Row {
-    let Sample { elapsed_ms, levels, counters, .. } = sample;
-    let (resident, live, pinned) = (levels.resident_bytes, levels.live_bytes, levels.pinned_bytes);
-    [*elapsed_ms, resident, live, pinned, counters.hits, counters.misses, counters.evictions, counters.backend_ns]
+    COLUMNS.map(|column| sample.named().find(|&(name, _)| name == column).map_or(0, |(_, value)| value))
 }
 
 /// One row for both: the later time and counters, and the higher levels, so that no peak is lost.
-fn merge(earlier: Row, mut later: Row) -> Row {
-    (1..=LEVELS).for_each(|level| later[level] = later[level].max(earlier[level]));
-    later
+fn merge(earlier: Row, later: Row) -> Row {
+    core::array::from_fn(|at| if COLUMNS[at].ends_with("_bytes") { later[at].max(earlier[at]) } else { later[at] })
 }
 
 pub struct History {
@@ -65,14 +75,20 @@ mod tests {
     use super::*;
 
     #[test]
+    fn every_column_is_a_figure() {
+        assert!(COLUMNS.iter().all(|&column| Sample::ZERO.named().any(|(name, _)| name == column)));
+    }
+
+    #[test]
     fn a_long_run_keeps_its_peak_its_end_and_even_spacing() {
+        let row = |time, level, hits| [time, level, 0, 0, hits, 0, 0, 0, level, 0, 0, 0, 0, 0];
         let mut history = History::EMPTY;
         for time in 1..=100_000 {
-            history.push([time, if time == 777 { 900 } else { 5 }, 0, 0, 3 * time, 0, 0, 0]);
+            history.push(row(time, if time == 777 { 900 } else { 5 }, 3 * time));
         }
         let (last, others) = history.rows().split_last().unwrap();
-        assert_eq!(*last, [100_000, 5, 0, 0, 300_000, 0, 0, 0]);
+        assert_eq!(*last, row(100_000, 5, 300_000));
         assert!(others.iter().map(|row| row[0]).eq((512..100_000).step_by(512)));
-        assert!(others.iter().filter(|row| row[1] == 900).map(|row| row[0]).eq([1024]));
+        assert!(others.iter().filter(|row| row[1] == 900 && row[8] == 900).map(|row| row[0]).eq([1024]));
     }
 }

@@ -13,8 +13,9 @@ pub struct Identity {
     pub host: Name,
     pub rank: Option<usize>,
     pub ranks: Option<usize>,
-    /// Set apart from the rest, which a forked child inherits.
+    /// These two are set apart from the rest, which a forked child inherits.
     pub pid: i32,
+    pub parent_pid: i32,
     /// Without its arguments, which may hold secrets.
     pub command: Name,
     private_heap_owner: Option<Text<32>>,
@@ -31,6 +32,7 @@ impl Identity {
         rank: None,
         ranks: None,
         pid: 0,
+        parent_pid: 0,
         command: Text::EMPTY,
         private_heap_owner: None,
     };
@@ -51,6 +53,7 @@ impl Identity {
             rank: launcher::rank(),
             ranks: launcher::ranks(),
             pid: 0,
+            parent_pid: 0,
             command: name(command),
             private_heap_owner: private_heap_owner().map(|path| Text::of(format_args!("{}", base_name(path)))),
         }
@@ -80,6 +83,7 @@ impl Display for Plain<'_> {
 fn job() -> Option<Name> {
     let given = |name: &&str| variable(name).filter(|value| !value.is_empty());
     let names = [
+        "FLUX_JOB_ID",
         "SLURM_JOB_ID",
         "PBS_JOBID",
         "LSB_JOBID",
@@ -89,8 +93,9 @@ fn job() -> Option<Name> {
         "PMI_JOBID",
     ];
     let job = names.iter().find_map(given)?;
-    // Under mpirun or mpiexec, the step is that of their daemons, and ranks on the first node have none.
-    let has_own_launcher = ["OMPI_COMM_WORLD_RANK", "MPI_LOCALRANKID"].iter().any(|name| given(name).is_some());
+    // Under Flux, mpirun or mpiexec, the step is that of their daemons, and ranks on the first node may have none.
+    let has_own_launcher =
+        ["FLUX_JOB_ID", "OMPI_COMM_WORLD_RANK", "MPI_LOCALRANKID"].iter().any(|name| given(name).is_some());
     Some(match given(&"SLURM_STEP_ID").filter(|_| !has_own_launcher) {
         Some(step) => Name::of(format_args!("{job}.{step}")),
         None => Name::of(format_args!("{job}")),

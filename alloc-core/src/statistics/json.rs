@@ -14,6 +14,7 @@ pub fn write(record: &Record, out: &mut dyn Write) -> fmt::Result {
     let (job, host) = (OrNull(identity.job.as_ref().map(|job| Quoted(job.as_str()))), Quoted(identity.host.as_str()));
     let (rank, ranks, pid) = (OrNull(identity.rank), OrNull(identity.ranks), identity.pid);
     writeln!(out, r#""job": {job}, "host": {host}, "rank": {rank}, "ranks": {ranks}, "pid": {pid},"#)?;
+    writeln!(out, r#""parent_pid": {},"#, identity.parent_pid)?;
     let (command, started, finished) = (Quoted(identity.command.as_str()), record.started_unix_ms, record.finished);
     writeln!(out, r#""command": {command}, "started_unix_ms": {started}, "finished": {finished},"#)?;
 
@@ -26,8 +27,7 @@ pub fn write(record: &Record, out: &mut dyn Write) -> fmt::Result {
     object(out, "limits", limits.map(|(name, limit)| (name, OrNull(limit.filter(|&limit| limit != usize::MAX)))))?;
     let in_force = settings::ALL.iter().filter(|setting| setting.kind != settings::Kind::Path);
     object(out, "settings", in_force.map(|setting| (setting.name, Quoted(setting.text()))))?;
-    let time = [("elapsed_ms", latest.elapsed_ms)];
-    object(out, "latest", time.into_iter().chain(latest.levels.named()).chain(latest.counters.named()))?;
+    object(out, "latest", latest.named())?;
     object(out, "peak", latest.peak.named())?;
 
     write!(out, "\"columns\": {COLUMNS:?},\n\"samples\": [")?;

@@ -3,15 +3,17 @@
 //! This is the top layer. It only reads the counters of those below, so it costs their fast paths nothing.
 
 mod file;
+pub mod foreign;
 mod history;
 mod identity;
 mod json;
+mod parent;
 mod sample;
 mod sampler;
 mod summary;
 
 use crate::os::clock::{self, MILLISECOND};
-use crate::os::{Guard, Isolated, Lock, errno, fork, settings, thread};
+use crate::os::{Guard, Isolated, Lock, errno, fork, launcher, settings, thread};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use file::Folder;
 use history::History;
@@ -32,6 +34,8 @@ struct Record {
     /// Whether the process has reached `exit`.
     finished: bool,
     is_forked: bool,
+    /// A wrapper script's command or subshell.
+    is_in_script: bool,
     identity: Identity,
     latest: Sample,
     history: History,
@@ -48,6 +52,7 @@ static STATE: Isolated<State> = Isolated(State {
         started_unix_ms: 0,
         finished: false,
         is_forked: false,
+        is_in_script: false,
         identity: Identity::UNKNOWN,
         latest: Sample::ZERO,
         history: History::EMPTY,
@@ -69,13 +74,17 @@ fn start_recording() {
     fork::register(fork::Rank::Statistics, across_fork);
     let mut record = Record::lock();
     record.identity = Identity::read();
+    record.is_in_script = parent::is_wrapper_script();
     record.begin();
     if prints_summary() {
         record.spare_stderr = SpareStderr::keep();
     }
     if let Some(path) = settings::STATS_DIR.path() {
         record.take_sample();
-        record.has_folder = record.folder.prepare(path).and_then(|()| record.write_file()).map_err(complain).is_ok();
+        let outcome = record.folder.prepare(path).and_then(|()| record.write_file());
+        // A script has complained already.
+        outcome.err().filter(|_| !record.is_in_script).into_iter().for_each(complain);
+        record.has_folder = outcome.is_ok();
     }
     let has_folder = record.has_folder;
     drop(record);
@@ -101,9 +110,9 @@ fn finish_recording() {
     if record.has_folder {
         record.write_file().unwrap_or_else(complain);
     }
-    // A wrapper script's subshells would bury the summary that was asked for.
+    // Brief children would bury the summary that was asked for.
     let is_passing = record.is_forked && clock::since(record.started_ns) < clock::SECOND;
-    if prints_summary() && !is_passing {
+    if prints_summary() && !is_passing && !record.is_errand() {
         let spare_stderr = record.spare_stderr.take();
         summary::print(&record, spare_stderr);
     }
@@ -123,6 +132,7 @@ fn across_fork(phase: fork::Phase) {
     let Some(mut record) = STATE.record.try_lock() else { return };
     record.begin();
     record.is_forked = true;
+    record.is_in_script = launcher::is_shell(record.identity.command.as_str());
     // A daemon must not keep its starter's pipe open.
     thread::uncancellable(|| drop(record.spare_stderr.take().and_then(SpareStderr::take_back)));
 }
@@ -136,7 +146,7 @@ impl Record {
     fn begin(&mut self) {
         (self.started_ns, self.started_unix_ms) = (clock::precise(), clock::wall() / MILLISECOND);
         // SAFETY: no preconditions.
-        self.identity.pid = unsafe { libc::getpid() };
+        (self.identity.pid, self.identity.parent_pid) = unsafe { (libc::getpid(), libc::getppid()) };
         self.latest = Sample::ZERO;
         self.history.clear();
     }
@@ -146,7 +156,17 @@ impl Record {
         self.history.push(history::row(&self.latest));
     }
 
+    /// Whether this is no more, so far, than a script's `hostname` or `dirname`, which nobody asked about.
+    fn is_errand(&self) -> bool {
+        let Sample { elapsed_ms, counters, peak, .. } = &self.latest;
+        let registrations = counters.registrations + counters.failed_registrations + counters.foreign_registrations;
+        self.is_in_script && *elapsed_ms < 1000 && peak.live_bytes < 1 << 20 && registrations == 0
+    }
+
     fn write_file(&self) -> Result<(), i32> {
+        if self.is_errand() {
+            return Ok(());
+        }
         self.folder.replace(&self.identity, |out| json::write(self, out))
     }
 }

@@ -1,10 +1,12 @@
 //! The figures at one moment.
 
 use super::file::Descriptor;
+use super::foreign::TOTALS as FOREIGN;
 use crate::heap;
 use crate::os::text::Text;
 use crate::os::{errno, pages};
 use crate::register;
+use core::sync::atomic::Ordering::Relaxed;
 
 /// Declares figures whose names in the code are their names in the file.
 macro_rules! figures {
@@ -32,7 +34,7 @@ figures! {
     /// What rises and falls.
     Levels {
         resident_bytes, mapped_bytes, live_bytes, kept_bytes, waiting_bytes,
-        pinned_bytes, stranded_bytes, regions, foreign_regions,
+        pinned_bytes, stranded_bytes, regions, foreign_regions, foreign_pinned_bytes,
     }
 }
 
@@ -40,7 +42,7 @@ figures! {
     /// What only grows.
     Counters {
         hits, misses, evictions, registrations, deregistrations, failed_registrations, failed_deregistrations,
-        backend_ns, foreign_reuses, foreign_frees,
+        backend_ns, foreign_reuses, foreign_frees, foreign_registrations, foreign_backend_ns,
     }
 }
 
@@ -59,6 +61,10 @@ impl Sample {
     pub const ZERO: Self =
         Self { elapsed_ms: 0, levels: Levels::ZERO, counters: Counters::ZERO, peak: Levels::ZERO, total_budget: 0 };
 
+    pub fn named(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        [("elapsed_ms", self.elapsed_ms)].into_iter().chain(self.levels.named()).chain(self.counters.named())
+    }
+
     pub fn next(&self, elapsed_ms: u64) -> Self {
         let (heap, cache) = (register::stats(), register::total_stats());
         let levels = Levels {
@@ -71,6 +77,7 @@ impl Sample {
             stranded_bytes: cache.stranded_bytes as u64,
             regions: cache.regions as u64,
             foreign_regions: heap.foreign_regions as u64,
+            foreign_pinned_bytes: FOREIGN.pinned_bytes.load(Relaxed),
         };
         let counters = Counters {
             hits: cache.hits,
@@ -83,10 +90,13 @@ impl Sample {
             backend_ns: cache.backend_ns,
             foreign_reuses: heap.foreign_reuses,
             foreign_frees: heap.foreign_frees,
+            foreign_registrations: FOREIGN.registrations.load(Relaxed),
+            foreign_backend_ns: FOREIGN.backend_ns.load(Relaxed),
         };
         let (resident_bytes, pinned_bytes) = (peak_resident_bytes().unwrap_or(0), cache.peak_pinned_bytes as u64);
         let live_bytes = heap::peak_large_bytes() as u64;
-        let mut peak = Levels { resident_bytes, live_bytes, pinned_bytes, ..Levels::ZERO };
+        let foreign_pinned_bytes = FOREIGN.peak_pinned_bytes.load(Relaxed);
+        let mut peak = Levels { resident_bytes, live_bytes, pinned_bytes, foreign_pinned_bytes, ..Levels::ZERO };
         peak.raise_to(&self.peak);
         peak.raise_to(&levels);
         // Until a domain opens, no budget has been worked out.

@@ -3,6 +3,7 @@
 use super::Record;
 use super::file::{Descriptor, write_all};
 use crate::os::errno::checked;
+use crate::os::settings::VERBS;
 use crate::os::text::Text;
 use core::ffi::c_int;
 use core::fmt::{self, Display, Write};
@@ -70,6 +71,16 @@ fn write(record: &Record, out: &mut dyn Write) -> fmt::Result {
         "rdmalloc:   memory   {resident} resident at most; at exit {live} live, {kept} kept, {waiting} waiting"
     )?;
 
+    let has_stack = counters.foreign_registrations + counters.foreign_reuses > 0;
+    if has_stack || !VERBS.is("watch") {
+        let (mode, reuses) = (VERBS.text(), counters.foreign_reuses);
+        writeln!(out, "rdmalloc:   mode     {mode}; {reuses} reuses kept safe under the stack's regions")?;
+    }
+    if counters.foreign_registrations > 0 {
+        let (made, pinned) = (counters.foreign_registrations, Bytes(peak.foreign_pinned_bytes));
+        let time = Tenths(counters.foreign_backend_ns, 1_000_000);
+        writeln!(out, "rdmalloc:   stack    {made} registrations of its own, {time} ms; {pinned} pinned at most")?;
+    }
     let acquires = counters.hits + counters.misses;
     if acquires + counters.registrations > 0 {
         let (hits, misses, rate) = (counters.hits, counters.misses, Tenths(100 * counters.hits, acquires.max(1)));
@@ -80,15 +91,11 @@ fn write(record: &Record, out: &mut dyn Write) -> fmt::Result {
             out,
             "rdmalloc:   device   {made} registrations, {refused} refused, {time} ms; {pinned} pinned at most"
         )?;
-    } else {
+    } else if !has_stack || VERBS.is("cache") {
         writeln!(out, "rdmalloc:   cache    not used")?;
     }
-    if peak.foreign_regions + counters.foreign_reuses + counters.foreign_frees > 0 {
-        let (regions, reuses, frees) = (peak.foreign_regions, counters.foreign_reuses, counters.foreign_frees);
-        writeln!(
-            out,
-            "rdmalloc:   foreign  {regions} regions seen at once, {reuses} blocks reused under one, {frees} frees"
-        )?;
+    if counters.foreign_frees > 0 {
+        writeln!(out, "rdmalloc:   foreign  {} frees of another allocator's pointers", counters.foreign_frees)?;
     }
     if counters.failed_deregistrations > 0 {
         let (failures, stranded) = (counters.failed_deregistrations, Bytes(now.stranded_bytes));

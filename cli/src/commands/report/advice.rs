@@ -1,11 +1,13 @@
 //! Advice, each piece with the figures that support it.
 
 use super::figures::hit_rate;
+use super::folder::Skipped;
 use super::process::Process;
+use super::runs::Run;
 use crate::problem::RAISE_MEMLOCK;
 use crate::terminal::units::{MIB, a_few, byte_limit, bytes, count, percent, several};
 use serde::Serialize;
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 pub const NONE: &str = "These figures call for no change.";
 
@@ -112,17 +114,22 @@ const RULES: &[Rule] = &[
         severity: |p| large_share(p.peak.waiting_bytes, p),
         finding: "much freed memory waits for a lease or a deregistration",
         evidence: |p| format!("held back up to {}", bytes(p.peak.waiting_bytes as f64)),
-        cure: |p| match p.peak.foreign_regions {
-            0 => "Release leases sooner, and call rdmalloc_domain_progress on domains opened with RDMALLOC_DEFER.",
-            _ => "Other code holds regions on it. Bound the MPI library's cache, or replace it: `rdmalloc run --mpi`.",
+        cure: |p| match is_held_by_stack(p.peak.waiting_bytes, p) {
+            true => BOUND_THE_STACK,
+            false => "Release leases sooner, and call rdmalloc_domain_progress on domains opened with RDMALLOC_DEFER.",
         },
     },
     Rule {
         kind: "kept",
         severity: |p| large_share(p.peak.kept_bytes, p),
-        finding: "much freed memory is kept for reuse",
+        finding: "much freed memory is kept",
         evidence: |p| format!("kept up to {}", bytes(p.peak.kept_bytes as f64)),
-        cure: |_| "If memory is short, lower RDMALLOC_KEEP_BYTES, and look for a mallopt call that forbids trimming.",
+        cure: |p| match is_held_by_stack(p.peak.kept_bytes, p) {
+            true => BOUND_THE_STACK,
+            false => {
+                "If memory is short, lower RDMALLOC_KEEP_BYTES, and look for a mallopt call that forbids trimming."
+            }
+        },
     },
     Rule {
         kind: "foreign-frees",
@@ -132,6 +139,17 @@ const RULES: &[Rule] = &[
         cure: |_| "Look for a plug-in that is loaded with RTLD_DEEPBIND.",
     },
 ];
+
+const BOUND_THE_STACK: &str = "The MPI library's own cache still has it registered, and it stays until that cache lets \
+    go. Over libfabric, `UCX_MEM_EVENTS=n` lets that cache hear rdmalloc ask. Otherwise bound it, with \
+    `FI_MR_CACHE_MAX_SIZE` or `UCX_RCACHE_MAX_SIZE`.";
+
+/// Whether the stack's regions can explain this much freed memory. Those that our cache served count as ours.
+fn is_held_by_stack(freed: u64, process: &Process) -> bool {
+    let served = if process.mode() == Some("cache") { process.peak.pinned_bytes } else { 0 };
+    let pinned = process.peak.foreign_pinned_bytes.map(|own| own.saturating_add(served));
+    process.peak.foreign_regions > 0 && pinned.is_none_or(|pinned| pinned >= freed / 2)
+}
 
 fn positive(counter: u64) -> Option<f64> {
     (counter > 0).then_some(counter as f64)
@@ -166,8 +184,8 @@ fn large_share(part: u64, process: &Process) -> Option<f64> {
     Some(part as f64).filter(|&part| part >= (256.0 * MIB).max(process.peak.resident_bytes as f64 / 4.0))
 }
 
-pub fn advise(ranks: &[Process]) -> Vec<Advice> {
-    missing_ranks(ranks).into_iter().chain(RULES.iter().filter_map(|rule| apply(rule, ranks))).collect()
+pub fn advise(run: &Run, skipped: &[Skipped]) -> Vec<Advice> {
+    absent_ranks(run, skipped).into_iter().chain(RULES.iter().filter_map(|rule| apply(rule, &run.ranks))).collect()
 }
 
 fn apply(rule: &Rule, ranks: &[Process]) -> Option<Advice> {
@@ -182,18 +200,38 @@ fn apply(rule: &Rule, ranks: &[Process]) -> Option<Advice> {
     Some(Advice { kind: rule.kind, finding, cure: (rule.cure)(worst).into() })
 }
 
-fn missing_ranks(ranks: &[Process]) -> Option<Advice> {
-    let expected = ranks.iter().filter_map(|rank| rank.ranks).max()?;
-    let present: HashSet<u32> = ranks.iter().filter_map(|rank| rank.rank).filter(|&rank| rank < expected).collect();
-    let missing = expected as usize - present.len();
-    let named = a_few(missing, (0..expected).filter(|rank| !present.contains(rank)));
-    (missing > 0 && !present.is_empty()).then(|| Advice {
-        kind: "missing",
-        finding: format!(
-            "There is no file for {} of {}: {named}.",
-            count(missing as f64),
-            several(expected as usize, "rank")
-        ),
-        cure: "Check that every host can write the folder, and that the launcher passes the settings on.".into(),
-    })
+/// The ranks that have no file, and those whose file cannot be read.
+fn absent_ranks(run: &Run, skipped: &[Skipped]) -> Vec<Advice> {
+    let expected = run.ranks.iter().filter_map(|rank| rank.ranks).max().unwrap_or(0);
+    let present: BTreeSet<u32> =
+        run.ranks.iter().filter_map(|rank| rank.rank).filter(|&rank| rank < expected).collect();
+    if present.is_empty() {
+        return Vec::new();
+    }
+    let named = skipped.iter().filter_map(|file| file.rank_in(run.ranks[0].job.as_deref()));
+    let unreadable: BTreeSet<u32> = named.filter(|rank| *rank < expected && !present.contains(rank)).collect();
+    let missing = (0..expected).filter(|rank| !present.contains(rank) && !unreadable.contains(rank));
+    let advice = |kind, what: &str, number: usize, ranks: &mut dyn Iterator<Item = u32>, cure: &str| {
+        let extent = format!("{} of {}", count(number as f64), several(expected as usize, "rank"));
+        (number > 0).then(|| Advice {
+            kind,
+            finding: format!("{what} {extent}: {}.", a_few(number, ranks)),
+            cure: cure.into(),
+        })
+    };
+    let missing = advice(
+        "missing",
+        "There is no file for",
+        expected as usize - present.len() - unreadable.len(),
+        &mut { missing },
+        "Check that every host can write the folder, and that the launcher passes the settings on.",
+    );
+    let unreadable = advice(
+        "unreadable",
+        "The file is cut short or damaged for",
+        unreadable.len(),
+        &mut unreadable.iter().copied(),
+        "rdmalloc replaces a file whole, so look for an unfinished copy, a full disk or a node that crashed.",
+    );
+    missing.into_iter().chain(unreadable).collect()
 }

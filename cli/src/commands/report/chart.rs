@@ -34,7 +34,6 @@ fn tick_distance(reach: f64, unit: Unit) -> f64 {
 pub fn chart(series: &Series, x_unit: Unit) -> Markup {
     let highest =
         series.points.iter().filter_map(|point| point.across_ranks).map(|spread| spread.max).fold(0.0, f64::max);
-    let has_values = series.points.iter().any(|point| point.across_ranks.is_some());
     let x_reach = series.points.last().map_or(0.0, |point| point.at).max(1e-3);
     let y_step = tick_distance(if highest > 0.0 { highest } else { 1.0 }, series.unit);
     let y_ticks = (highest / y_step).ceil().max(1.0);
@@ -62,9 +61,6 @@ pub fn chart(series: &Series, x_unit: Unit) -> Markup {
                 @for at in (0..=(x_reach / x_step) as u32).map(|tick| f64::from(tick) * x_step) {
                     line x1=(x(at)) x2=(x(at)) y1=(BOTTOM) y2=(BOTTOM + 4.0) {}
                     text x=(x(at)) y=(BOTTOM + 17.0) text-anchor="middle" { (x_unit.show(at)) }
-                }
-                @if !has_values {
-                    text x=(LEFT.midpoint(RIGHT)) y=(TOP.midpoint(BOTTOM)) text-anchor="middle" { "nothing to show" }
                 }
                 @for stretch in stretches {
                     path.band d={

@@ -18,6 +18,16 @@ pub struct Skipped {
     pub reason: String,
 }
 
+impl Skipped {
+    /// The rank, if the file is named as one of this job's: `JOB_HOST_rankN_pidN.json`.
+    pub fn rank_in(&self, job: Option<&str>) -> Option<u32> {
+        let name = self.name.rsplit('/').next()?;
+        let letters = |text: &str| text.replace(|c: char| !c.is_ascii_alphanumeric(), "");
+        let is_of_job = letters(name.split('_').next()?) == letters(job.unwrap_or(super::runs::NO_JOB));
+        name.split('_').find_map(|part| part.strip_prefix("rank")?.parse().ok()).filter(|_| is_of_job)
+    }
+}
+
 pub fn read(folder: &Path) -> Result<(Vec<Process>, Vec<Skipped>)> {
     let paths = list(folder).with_context(|| format!("cannot read the folder {}", folder.display()))?;
     let (mut processes, mut skipped) = (Vec::new(), Vec::new());

@@ -32,15 +32,16 @@ pub fn render(summary: &Summary, list_ranks: bool) -> Markup {
                     p.quiet { "The line is the median " (summary.noun()) ". The band runs from the lowest to the highest." }
                 }
                 div.charts {
-                    @for series in &summary.over_time { (chart(series, Unit::Seconds)) }
+                    @for series in summary.over_time.iter().filter(|series| series.has_news()) { (chart(series, Unit::Seconds)) }
                     @if many { (chart(&summary.over_ranks, Unit::Count)) }
                 }
-                @if many { h2 { "Across " (several(summary.ranks.len(), summary.noun())) } (table(&summary.overview())) }
+                h2 { @if many { "Across " (several(summary.ranks.len(), summary.noun())) } @else { "Figures" } }
+                (table(&summary.overview()))
                 @if !summary.standouts.is_empty() {
                     h2 { "Far from the median" }
                     (table(&summary.standouts_grid()))
                 }
-                @if list_ranks { h2 { "Each " (summary.noun()) } (table(&summary.ranks_grid())) }
+                @if list_ranks && many { h2 { "Each " (summary.noun()) } (table(&summary.ranks_grid())) }
                 @if !summary.skipped.is_empty() {
                     h2 { (several(summary.skipped.len(), "file")) " skipped" }
                     ul { @for file in summary.skipped.iter().take(SKIPPED_FILES_NAMED) { li { (file.name) ": " (file.reason) } } }

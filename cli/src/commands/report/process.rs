@@ -1,5 +1,7 @@
 //! One statistics file, as docs/statistics.md defines it. Every version that was ever written must keep opening.
 
+use super::figures::Spread;
+use rdmalloc_core::os::settings::{STATS_INTERVAL, UNLIMITED};
 use serde::Deserialize;
 use serde_json::error::Category;
 use std::collections::BTreeMap;
@@ -21,6 +23,7 @@ pub struct Process {
     pub rank: Option<u32>,
     pub ranks: Option<u32>,
     pub pid: u32,
+    pub parent_pid: Option<u32>,
     pub command: String,
     pub started_unix_ms: u64,
     pub finished: bool,
@@ -55,6 +58,12 @@ pub struct Latest {
     pub backend_ns: u64,
     pub stranded_bytes: u64,
     pub foreign_frees: u64,
+    #[serde(default)]
+    pub foreign_reuses: u64,
+    /// The first release did not count these two.
+    pub foreign_registrations: Option<u64>,
+    #[serde(default)]
+    pub foreign_backend_ns: u64,
 }
 
 #[derive(Deserialize)]
@@ -66,14 +75,19 @@ pub struct Peak {
     pub pinned_bytes: u64,
     pub regions: u64,
     pub foreign_regions: u64,
+    pub foreign_pinned_bytes: Option<u64>,
 }
 
+/// Pinned bytes, registrations and their time are rdmalloc's and the stack's together.
 #[derive(Clone, Copy)]
 pub struct Sample {
     pub seconds: f64,
     pub resident: f64,
     pub live: f64,
+    pub kept: f64,
+    pub waiting: f64,
     pub pinned: f64,
+    pub registrations: f64,
     pub hits: f64,
     pub misses: f64,
     pub backend_seconds: f64,
@@ -117,6 +131,35 @@ impl Process {
         self.latest.backend_ns as f64 / 1e9
     }
 
+    /// `RDMALLOC_VERBS`.
+    pub fn mode(&self) -> Option<&str> {
+        self.settings.get("RDMALLOC_VERBS").map(String::as_str)
+    }
+
+    /// Whether other code, such as an MPI stack, registered memory.
+    pub fn has_stack(&self) -> bool {
+        self.latest.foreign_registrations.unwrap_or(0) > 0
+            || self.peak.foreign_regions > 0
+            || self.latest.foreign_reuses > 0
+    }
+
+    /// A figure of rdmalloc's own plus the stack's, unless an old file hides the stack's.
+    pub fn with_stack(&self, own: u64, stacks: Option<u64>) -> Option<f64> {
+        Some(own as f64 + stacks.or((!self.has_stack()).then_some(0))? as f64)
+    }
+
+    /// The longest time between two samples that is not a gap. Samples lie further apart than the interval once a long
+    /// run has merged them.
+    pub fn longest_pause(&self) -> f64 {
+        let setting = self.settings.get(STATS_INTERVAL.name).and_then(|text| STATS_INTERVAL.kind.parse(text));
+        let pauses = self.samples.windows(2).map(|pair| pair[1].seconds - pair[0].seconds);
+        let usual = Spread::of(pauses).filter(|_| setting.is_none() || self.samples.len() > 3);
+        match setting {
+            Some(UNLIMITED) => 0.0,
+            _ => 2.5 * usual.map_or(0.0, |pauses| pauses.median).max(setting.unwrap_or(0) as f64 / 1e9),
+        }
+    }
+
     /// The tighter of the budget of each domain and the one above them all.
     pub fn byte_budget(&self) -> Option<u64> {
         [self.limits.max_bytes, self.limits.total_bytes].into_iter().flatten().min()
@@ -138,14 +181,28 @@ fn samples(columns: &[String], rows: &[Vec<u64>]) -> Result<Vec<Sample>, String>
     if !rows.is_sorted_by_key(|row| row[time]) {
         return Err("its samples are not in order of time".into());
     }
+    // These came after the first release.
+    let [kept, waiting, registrations, stack_pinned, stack_registrations, stack_backend] = [
+        "kept_bytes",
+        "waiting_bytes",
+        "registrations",
+        "foreign_pinned_bytes",
+        "foreign_registrations",
+        "foreign_backend_ns",
+    ]
+    .map(|name| find(name).ok());
+    let or_zero = |row: &[u64], column: Option<usize>| column.map_or(0.0, |column| row[column] as f64);
     let sample = |row: &Vec<u64>| Sample {
         seconds: row[time] as f64 / 1e3,
         resident: row[resident] as f64,
         live: row[live] as f64,
-        pinned: row[pinned] as f64,
+        kept: or_zero(row, kept),
+        waiting: or_zero(row, waiting),
+        pinned: row[pinned] as f64 + or_zero(row, stack_pinned),
+        registrations: or_zero(row, registrations) + or_zero(row, stack_registrations),
         hits: row[hits] as f64,
         misses: row[misses] as f64,
-        backend_seconds: row[backend] as f64 / 1e9,
+        backend_seconds: (row[backend] as f64 + or_zero(row, stack_backend)) / 1e9,
     };
     Ok(rows.iter().map(sample).collect())
 }

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
 /// The name of the job of a process whose launcher gives none.
-const NO_JOB: &str = "local";
+pub const NO_JOB: &str = "local";
 
 pub struct Run {
     /// The job, with `#2` and so on where one job ran several programs in turn.
@@ -35,31 +35,62 @@ pub fn choose(processes: Vec<Process>, wanted: Option<&str>) -> Result<(Run, Vec
     Ok((runs.swap_remove(chosen), names))
 }
 
-/// A new run begins when a rank starts again after all earlier ones have ended.
-fn split(job: &str, processes: Vec<Process>) -> Vec<Run> {
-    let (mut ranked, mut unranked): (Vec<_>, Vec<_>) = processes.into_iter().partition(|p| p.rank.is_some());
-    if ranked.is_empty() {
-        unranked.sort_by_key(|process| (process.started_unix_ms, process.pid));
-        return vec![Run { name: job.into(), ranks: unranked, helpers: 0 }];
-    }
-    ranked.sort_by_key(|process| process.started_unix_ms);
-    let mut groups = vec![Vec::new()];
-    let (mut seen, mut end) = (HashSet::new(), 0);
-    for process in ranked {
-        if process.started_unix_ms > end && seen.contains(&process.rank) {
-            groups.push(Vec::new());
-            seen.clear();
+fn split(job: &str, mut processes: Vec<Process>) -> Vec<Run> {
+    processes.sort_by_key(|process| (process.started_unix_ms, process.pid));
+    let (ranked, unranked): (Vec<_>, Vec<_>) = processes.into_iter().partition(|p| p.rank.is_some());
+    let mut runs: Vec<Run> = in_turn(ranked).into_iter().map(one_for_each_rank).collect();
+    let launches = runs.len();
+    for group in in_turn(unranked) {
+        let (start, end) = lifetime(&group);
+        // In a batch job they are the script's commands. Elsewhere, only those that ran beside ranks are their launcher.
+        let is_helper_of = |run: &&mut Run| {
+            let (run_start, run_end) = lifetime(&run.ranks);
+            job != NO_JOB || (start <= run_end && run_start <= end)
+        };
+        let helped = runs[..launches].iter_mut().filter(is_helper_of).map(|run| run.helpers += group.len()).count();
+        if helped == 0 {
+            runs.push(Run { name: String::new(), ranks: group, helpers: 0 });
         }
-        seen.insert(process.rank);
-        end = end.max(process.ended_unix_ms());
-        groups.last_mut().expect("there is a first group").push(process);
     }
-    let run = |(index, mut ranks): (usize, Vec<Process>)| {
-        let all = ranks.len();
-        ranks.sort_by_key(|process| (process.rank, Reverse((process.peak.resident_bytes, process.peak.live_bytes))));
-        ranks.dedup_by_key(|process| process.rank);
-        let name = if index == 0 { job.into() } else { format!("{job}#{}", index + 1) };
-        Run { name, helpers: all - ranks.len() + unranked.len(), ranks }
-    };
-    groups.into_iter().enumerate().map(run).collect()
+    runs.sort_by_key(|run| lifetime(&run.ranks).0);
+    for (index, run) in runs.iter_mut().enumerate() {
+        run.name = if index == 0 { job.into() } else { format!("{job}#{}", index + 1) };
+    }
+    runs
+}
+
+fn lifetime(processes: &[Process]) -> (u64, u64) {
+    let start = processes.iter().map(|process| process.started_unix_ms).min();
+    (start.unwrap_or(0), processes.iter().map(Process::ended_unix_ms).max().unwrap_or(0))
+}
+
+/// Groups processes, which are in order of their start. A new run begins when a rank, or a process without one, starts
+/// again after all earlier ones have ended, and is no child of theirs.
+fn in_turn(processes: Vec<Process>) -> Vec<Vec<Process>> {
+    let mut groups: Vec<Vec<Process>> = Vec::new();
+    let (mut ranks, mut pids, mut end) = (HashSet::new(), HashSet::new(), 0);
+    for process in processes {
+        let is_child = process.parent_pid.is_some_and(|parent| pids.contains(&(process.host.clone(), parent)));
+        // Within one millisecond, only the parent tells a successor from a child.
+        let is_later =
+            process.started_unix_ms > end || (process.started_unix_ms == end && process.parent_pid.is_some());
+        let is_next_run = is_later && ranks.contains(&process.rank) && !is_child;
+        if groups.is_empty() || is_next_run {
+            groups.push(Vec::new());
+            ranks.clear();
+            pids.clear();
+        }
+        ranks.insert(process.rank);
+        pids.insert((process.host.clone(), process.pid));
+        end = end.max(process.ended_unix_ms());
+        groups.last_mut().expect("a group has been begun").push(process);
+    }
+    groups
+}
+
+fn one_for_each_rank(mut ranks: Vec<Process>) -> Run {
+    let all = ranks.len();
+    ranks.sort_by_key(|process| (process.rank, Reverse((process.peak.resident_bytes, process.peak.live_bytes))));
+    ranks.dedup_by_key(|process| process.rank);
+    Run { name: String::new(), helpers: all - ranks.len(), ranks }
 }

@@ -15,6 +15,8 @@ use std::collections::{BTreeMap, BTreeSet};
 pub struct Summary<'a> {
     pub job: &'a str,
     pub commands: BTreeSet<&'a str>,
+    /// The values of `RDMALLOC_VERBS`.
+    pub modes: BTreeSet<&'a str>,
     pub hosts: usize,
     pub seconds: f64,
     pub figures: BTreeMap<&'static str, Option<Overall>>,
@@ -84,11 +86,12 @@ impl<'a> Summary<'a> {
         Self {
             job: &run.name,
             commands: ranks.iter().map(|rank| rank.command.as_str()).collect(),
+            modes: ranks.iter().filter_map(Process::mode).collect(),
             hosts: ranks.iter().map(|rank| &rank.host).collect::<BTreeSet<_>>().len(),
             seconds: ranks.iter().map(Process::seconds).fold(0.0, f64::max),
             standouts: FIGURES.iter().filter_map(|figure| Standouts::find(figure, ranks)).collect(),
             figures: FIGURES.iter().map(|figure| (figure.key, overall(figure, ranks))).collect(),
-            advice: advise(ranks),
+            advice: advise(run, &skipped),
             ranks: ranks.iter().map(rank).collect(),
             over_time: timeline::over_time(ranks),
             over_ranks: timeline::over_ranks(ranks),
@@ -105,7 +108,22 @@ impl<'a> Summary<'a> {
 
     pub fn headline(&self) -> String {
         let (ranks, hosts) = (several(self.ranks.len(), self.noun()), several(self.hosts, "host"));
-        format!("{ranks} of {} on {hosts}, for {}", a_few(self.commands.len(), &self.commands), seconds(self.seconds))
+        let (commands, time) = (a_few(self.commands.len(), &self.commands), seconds(self.seconds));
+        let mode = if self.modes.is_empty() {
+            String::new()
+        } else {
+            format!(", in {} mode", a_few(self.modes.len(), &self.modes))
+        };
+        format!("{ranks} of {commands} on {hosts}, for {time}{mode}")
+    }
+
+    /// Leaves out what no rank has, such as a hit rate in watch mode. That nothing is kept or waiting is news, though.
+    fn shown_figures(&self) -> impl Iterator<Item = &'static Figure> {
+        FIGURES.iter().filter(|figure| {
+            let is_memory = figure.unit == Unit::Bytes && figure.tells_ranks_apart();
+            self.figures[figure.key]
+                .is_some_and(|all| all.spread.max > 0.0 || is_memory || figure.unit == Unit::Fraction)
+        })
     }
 
     /// What the report leaves out.
@@ -124,15 +142,20 @@ impl<'a> Summary<'a> {
         notes
     }
 
+    /// For a single process, only its own values.
     pub fn overview(&self) -> Grid {
+        let columns = if self.ranks.len() > 1 { 4 } else { 1 };
         let row = |figure: &Figure| {
             let cells = self.figures[figure.key].map_or([None; 4], |Overall { spread, total }| {
                 [Some(spread.min), Some(spread.median), Some(spread.max), total]
             });
-            [figure.label.into()].into_iter().chain(cells.map(|value| figure.show(value))).collect()
+            [figure.label.into()]
+                .into_iter()
+                .chain(cells.map(|value| figure.show(value)).into_iter().take(columns))
+                .collect()
         };
-        let headings = vec!["", "lowest", "median", "highest", "all together"];
-        Grid { name_columns: 1, headings, rows: FIGURES.iter().map(row).collect() }
+        let headings = if columns > 1 { vec!["", "lowest", "median", "highest", "all together"] } else { vec!["", ""] };
+        Grid { name_columns: 1, headings, rows: self.shown_figures().map(row).collect() }
     }
 
     pub fn standouts_grid(&self) -> Grid {
@@ -142,11 +165,12 @@ impl<'a> Summary<'a> {
     }
 
     pub fn ranks_grid(&self) -> Grid {
+        let columns = || self.shown_figures().filter(|figure| figure.tells_ranks_apart());
         let row = |rank: &Rank| {
-            let figures = FIGURES.iter().map(|figure| figure.show(rank.figures[figure.key]));
+            let figures = columns().map(|figure| figure.show(rank.figures[figure.key]));
             rank.identity.cells().into_iter().chain(figures).collect()
         };
-        let headings = [self.noun(), "host"].into_iter().chain(FIGURES.iter().map(|figure| figure.label)).collect();
+        let headings = [self.noun(), "host"].into_iter().chain(columns().map(|figure| figure.label)).collect();
         Grid { name_columns: 2, headings, rows: self.ranks.iter().map(row).collect() }
     }
 }

@@ -6,12 +6,10 @@ use anstream::{print, println};
 
 pub fn print(summary: &Summary, list_ranks: bool) {
     println!("{BOLD}Job {}:{BOLD:#} {}", printable(summary.job), printable(&summary.headline()));
-    if list_ranks {
+    if list_ranks && summary.ranks.len() > 1 {
         print!("\n{}", table(summary.ranks_grid()));
     }
-    if summary.ranks.len() > 1 {
-        print!("\n{}", table(summary.overview()));
-    }
+    print!("\n{}", table(summary.overview()));
     if !summary.standouts.is_empty() {
         print!("\n{}", table(summary.standouts_grid()));
     }

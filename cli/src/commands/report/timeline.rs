@@ -17,6 +17,16 @@ pub struct Series {
     pub points: Vec<Point>,
 }
 
+impl Series {
+    /// Whether a chart of it would be more than empty. A hit rate of zero is news.
+    pub fn has_news(&self) -> bool {
+        self.points
+            .iter()
+            .filter_map(|point| point.across_ranks)
+            .any(|spread| spread.max > 0.0 || self.name == "hit_rate")
+    }
+}
+
 /// `across_ranks` is `None` where no rank has a value.
 #[derive(Serialize)]
 pub struct Point {
@@ -32,12 +42,14 @@ struct Step<'a> {
 }
 
 impl<'a> Step<'a> {
-    /// `None` after the rank's last sample.
-    fn of(samples: &'a [Sample], from: f64, to: f64) -> Option<Self> {
+    /// `None` after the rank's last sample, and within a gap: a pause between samples that is longer than `longest`.
+    fn of(samples: &'a [Sample], longest: f64, from: f64, to: f64) -> Option<Self> {
         let last = samples.last()?.seconds;
         let after = |time| samples.partition_point(|sample| sample.seconds <= time);
-        let within = &samples[after(from)..after(to)];
-        (from < last || to == 0.0).then(|| Self { start: at(samples, from), within, end: at(samples, to.min(last)) })
+        let within = &samples[if to == 0.0 { 0 } else { after(from) }..after(to)];
+        let start = at(samples, longest, from).or(within.first().copied());
+        let end = at(samples, longest, to.min(last)).or(within.last().copied());
+        start.zip(end).filter(|_| from < last || to == 0.0).map(|(start, end)| Self { start, within, end })
     }
 
     /// A short peak must not fall between two steps.
@@ -50,31 +62,37 @@ impl<'a> Step<'a> {
     }
 }
 
-/// Interpolates between the samples on either side of `seconds`.
-fn at(samples: &[Sample], seconds: f64) -> Sample {
+/// Interpolates between the samples on either side of `seconds`, unless a gap lies between them.
+fn at(samples: &[Sample], longest: f64, seconds: f64) -> Option<Sample> {
     let next = samples.partition_point(|sample| sample.seconds < seconds).min(samples.len() - 1);
     let (before, after) = (&samples[next.saturating_sub(1)], &samples[next]);
     let span = after.seconds - before.seconds;
     let weight = if span > 0.0 { (seconds - before.seconds) / span } else { 1.0 };
     let mix = |field: fn(&Sample) -> f64| field(before) + weight * (field(after) - field(before));
-    Sample {
+    (span <= longest || weight == 1.0).then(|| Sample {
         seconds,
         resident: mix(|sample| sample.resident),
         live: mix(|sample| sample.live),
+        kept: mix(|sample| sample.kept),
+        waiting: mix(|sample| sample.waiting),
         pinned: mix(|sample| sample.pinned),
+        registrations: mix(|sample| sample.registrations),
         hits: mix(|sample| sample.hits),
         misses: mix(|sample| sample.misses),
         backend_seconds: mix(|sample| sample.backend_seconds),
-    }
+    })
 }
 
 /// The name, title, unit and value of each series.
 type Quantity = (&'static str, &'static str, Unit, fn(&Step) -> Option<f64>);
 
-const QUANTITIES: [Quantity; 5] = [
+const QUANTITIES: [Quantity; 8] = [
     ("resident_bytes", "Resident memory", Unit::Bytes, |step| step.highest(|sample| sample.resident)),
     ("live_bytes", "Live memory", Unit::Bytes, |step| step.highest(|sample| sample.live)),
+    ("kept_bytes", "Freed and kept", Unit::Bytes, |step| step.highest(|sample| sample.kept)),
+    ("waiting_bytes", "Freed and waiting", Unit::Bytes, |step| step.highest(|sample| sample.waiting)),
     ("pinned_bytes", "Pinned memory", Unit::Bytes, |step| step.highest(|sample| sample.pinned)),
+    ("registrations", "Registrations so far", Unit::Count, |step| step.highest(|sample| sample.registrations)),
     ("hit_rate", "Hit rate", Unit::Fraction, |step| {
         hit_rate(step.growth(|sample| sample.hits), step.growth(|sample| sample.misses))
     }),
@@ -90,9 +108,14 @@ pub fn over_time(ranks: &[Process]) -> Vec<Series> {
     let time = |step: usize| end * step as f64 / MOST_STEPS as f64;
     // Rank by rank, so that each one's samples come into the cache once.
     let mut values = QUANTITIES.map(|_| vec![Vec::new(); MOST_STEPS + 1]);
-    for (rank, index) in ranks.iter().flat_map(|rank| (0..=MOST_STEPS).map(move |index| (rank, index))) {
-        let Some(step) = Step::of(&rank.samples, time(index.saturating_sub(1)), time(index)) else { continue };
-        QUANTITIES.iter().zip(&mut values).for_each(|((.., value), values)| values[index].extend(value(&step)));
+    for rank in ranks {
+        let longest = rank.longest_pause();
+        for index in 0..=MOST_STEPS {
+            let Some(step) = Step::of(&rank.samples, longest, time(index.saturating_sub(1)), time(index)) else {
+                continue;
+            };
+            QUANTITIES.iter().zip(&mut values).for_each(|((.., value), values)| values[index].extend(value(&step)));
+        }
     }
     let point = |(index, values)| Point { at: time(index), across_ranks: Spread::of(values) };
     let series = |((name, title, unit, _), values): (Quantity, Vec<Vec<f64>>)| Series {
