@@ -12,6 +12,7 @@ pub(crate) mod image;
 mod isolated;
 pub mod launcher;
 pub mod limits;
+pub mod listener;
 mod lock;
 pub(crate) mod mappings;
 pub mod meta;
@@ -27,7 +28,7 @@ pub mod thread;
 pub(crate) mod tls;
 pub(crate) mod touched;
 mod turn;
-pub(crate) mod userfault;
+pub mod userfault;
 pub(crate) mod worker;
 
 pub use error::{Error, Limit};

@@ -20,11 +20,14 @@ fn pointer(range: Extent) -> *mut c_void {
     range.as_ptr().cast()
 }
 
-/// Makes a call that other libraries hook, and says whether it succeeded.
-fn hooked(call: impl FnOnce() -> isize) -> bool {
+/// Makes a call that other libraries hook and take for the range's release, and says whether it succeeded.
+fn hooked(range: Extent, call: impl FnOnce() -> isize) -> bool {
     let before = Word::InHook.get();
     Word::InHook.set(1);
-    let outcome = thread::uncancellable(|| errno::checked(call));
+    let outcome = thread::uncancellable(|| {
+        super::listener::get().inspect(|listener| errno::preserved(|| (listener.let_go)(range)));
+        errno::checked(call)
+    });
     Word::InHook.set(before);
     outcome.is_ok()
 }
@@ -103,7 +106,7 @@ pub unsafe fn unmap_unused(range: Extent) {
 #[must_use]
 pub unsafe fn unmap(range: Extent) -> bool {
     // SAFETY: the caller's promise.
-    hooked(|| unsafe { libc::munmap(pointer(range), range.len()) } as isize)
+    hooked(range, || unsafe { libc::munmap(pointer(range), range.len()) } as isize)
 }
 
 /// Gives the pages back, and leaves the range mapped and zero.
@@ -113,7 +116,7 @@ pub unsafe fn unmap(range: Extent) -> bool {
 #[must_use]
 pub unsafe fn discard(range: Extent) -> bool {
     // SAFETY: the caller's promise.
-    hooked(|| unsafe { libc::madvise(pointer(range), range.len(), libc::MADV_DONTNEED) } as isize)
+    hooked(range, || unsafe { libc::madvise(pointer(range), range.len(), libc::MADV_DONTNEED) } as isize)
 }
 
 /// Asks for huge pages, or for none. False if the kernel takes no such advice.
@@ -130,7 +133,7 @@ pub(super) fn advise(range: Extent, advice: c_int) -> bool {
 /// Tells the caches that hook libc that the range is going away, and changes nothing.
 pub fn announce_release(range: Extent) {
     // SAFETY: a remap to the same size and place does nothing.
-    hooked(|| unsafe { libc::mremap(pointer(range), range.len(), range.len(), 0) } as isize);
+    hooked(range, || unsafe { libc::mremap(pointer(range), range.len(), range.len(), 0) } as isize);
 }
 
 /// Moves pages onto `target`, replacing what is there, and leaves `source` unmapped. It goes around

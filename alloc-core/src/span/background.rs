@@ -107,6 +107,7 @@ pub fn forget_in_child() {
 fn round() -> u64 {
     STATUS.is_in_round.store(true, SeqCst);
     let pause = (STATUS.pauses.load(SeqCst) == 0).then(|| {
+        crate::os::listener::get().inspect(|listener| (listener.catch_up)());
         release::tidy();
         holder::get().map_or(u64::MAX, |holder| (holder.tick)())
     });

@@ -53,6 +53,7 @@ export! {
 export! {
     /// A block that is aligned to a page is a whole number of pages long, so these are one function.
     valloc | pvalloc | __libc_valloc | __libc_pvalloc(size: usize) -> *mut c_void {
+        crate::verbs::mvapich2::pass_its_test();
         or_enomem(heap::allocate_aligned(size, pages::size()))
     }
 }

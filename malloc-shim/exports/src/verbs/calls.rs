@@ -3,7 +3,7 @@
 use super::abi::{Context, MASK_ADDR, Mr, MrInitAttr, Pd, Request, rereg};
 use super::mode::Mode;
 use super::origin::Origin;
-use super::{harm, library, serve, watch};
+use super::{harm, library, mvapich2, serve, watch};
 use core::ffi::{c_int, c_uint, c_void};
 use core::ptr::null_mut;
 use rdmalloc_core::os::errno;
@@ -35,6 +35,12 @@ fn or_null<T>(result: Result<*mut T, c_int>) -> *mut T {
 unsafe fn register(mode: Mode, request: Request, make: impl Fn() -> Result<*mut Mr, c_int>) -> Result<*mut Mr, c_int> {
     if mode == Mode::Pass {
         return make();
+    }
+    mvapich2::note_registration();
+    let mode =
+        if serve::knows_flags(request.access) { mode } else { mode.unserved("regions with special access flags") };
+    if let Mode::Unserved(which) = mode {
+        harm::warn_not_served(request, which);
     }
     // SAFETY: by the caller's promise; the mode is `Serve` only for the libibverbs that domains call.
     if let Some(served) = (mode == Mode::Serve).then(|| unsafe { serve::register(request) }).flatten() {
@@ -120,7 +126,7 @@ pub unsafe extern "C" fn reg_mr_ex(pd: *mut Pd, attr: *mut MrInitAttr) -> *mut M
             make()
         } else {
             let MrInitAttr { addr, length, access, .. } = *attr;
-            register(Mode::Watch, Request { pd, addr, length, access }, make)
+            register(mode().unserved("regions from ibv_reg_mr_ex"), Request { pd, addr, length, access }, make)
         }
     })
 }
@@ -162,6 +168,7 @@ pub unsafe extern "C" fn rereg_mr(
 
 /// `end` ends a real region: the caller's own, or the one that has replaced a served one.
 fn deregister(mr: *mut Mr, end: impl Fn(*mut Mr) -> Result<c_int, c_int>) -> c_int {
+    mvapich2::before_deregistration();
     let end_real = |real| watch::deregister(real, || end(real).unwrap_or_else(|error| error));
     serve::deregister(mr, end_real).unwrap_or_else(|| end_real(mr))
 }
@@ -186,6 +193,7 @@ pub unsafe extern "C" fn cmd_dereg_mr(mr: *mut Mr) -> c_int {
         ));
         return libc::EINVAL;
     }
+    mvapich2::before_deregistration();
     // SAFETY: the provider's argument, passed on.
     watch::deregister(mr, || forward(library::cmd_dereg_mr(), |real| unsafe { real(mr) }).unwrap_or_else(|error| error))
 }

@@ -1,30 +1,15 @@
 //! Warnings for the set-ups in which a preload makes a job slower, or the watch is blind. docs/mpi.md lists them.
 
+use super::abi::{Request, access};
 use super::object::{self, Object};
+use super::{mvapich2, rdmalloc_is_live};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use rdmalloc_core::os::settings::{self, VERBS};
 use rdmalloc_core::os::{Isolated, text::variable};
 
-/// The providers of libfabric that register memory without verbs.
-const OTHER_FABRICS: [&str; 5] = ["cxi", "gni", "opx", "psm2", "usnic"];
+/// The providers of libfabric that register memory without verbs. Omni-Path's `opx` keeps its cache whatever is set.
+const OTHER_FABRICS: [&str; 4] = ["cxi", "gni", "psm2", "usnic"];
 const GPU_RUNTIMES: [&str; 3] = ["libcuda.so", "libamdhip64.so", "libze_loader.so"];
-
-// Stable Rust has no weak references.
-core::arch::global_asm!(
-    ".pushsection .data.rel.ro.rdmalloc_mvapich2,\"aw\",@progbits",
-    ".weak mvapich2_minit",
-    ".globl rdmalloc_mvapich2",
-    ".hidden rdmalloc_mvapich2",
-    ".balign 8",
-    "rdmalloc_mvapich2: .quad mvapich2_minit",
-    ".popsection",
-);
-
-unsafe extern "C" {
-    /// The function with which MVAPICH2 tests whether `malloc` is its own, or 0.
-    safe static rdmalloc_mvapich2: usize;
-    safe fn rdmalloc_is_live() -> core::ffi::c_int;
-}
 
 /// The setting with which a stack's cache has been turned off in favour of ours.
 fn cache_turned_off() -> Option<&'static str> {
@@ -37,7 +22,7 @@ fn cache_turned_off() -> Option<&'static str> {
 /// Whether the loader binds some object's registrations to libibverbs, because that comes before us.
 fn is_bypassed() -> bool {
     let is_libibverbs = |object: Object| object.file_name().starts_with(b"libibverbs");
-    let is_ours = |object: Object| object.holds((&raw const rdmalloc_mvapich2).addr());
+    let is_ours = |object: Object| object.holds(is_bypassed as *const () as usize);
     let registers = |object: Object| {
         !is_libibverbs(object)
             && [c"ibv_reg_mr", c"ibv_reg_mr_iova2"].into_iter().any(|name| object.slots_of(name).next().is_some())
@@ -53,7 +38,7 @@ pub extern "C" fn warn_at_start() {
              put -lrdmalloc before -libverbs, or set RDMALLOC_VERBS=off"
         ));
     }
-    if rdmalloc_mvapich2 != 0 && rdmalloc_is_live() != 0 {
+    if mvapich2::loses_its_cache() && rdmalloc_is_live() != 0 {
         settings::warn(format_args!(
             "MVAPICH2 turns its registration cache off under any other malloc, so large messages will be slower; \
              run it without rdmalloc"
@@ -85,6 +70,24 @@ pub fn warn_about_gpu() {
         settings::warn(format_args!(
             "{setting} turns the stack's cache off and {runtime} is loaded: RDMALLOC_VERBS=cache does not cache \
              GPU buffers, so leave that cache on if you send from them"
+        ));
+    }
+}
+
+/// Says, once, why cache mode has passed a registration on. Memory that is not the heap's is no news: every stack maps
+/// some buffers for itself.
+pub fn warn_not_served(request: Request, which: &str) {
+    /// Relaxed: it only elects a thread.
+    static WARNED: Isolated<AtomicBool> = Isolated(AtomicBool::new(false));
+
+    if rdmalloc_core::owns(request.addr.cast()) && !WARNED.swap(true, Relaxed) {
+        let which = if request.access & access::ON_DEMAND != 0 { "on-demand regions" } else { which };
+        let effect = match cache_turned_off() {
+            Some(_) => "the stack's cache is off, so nothing caches them; use `rdmalloc run --mpi auto`",
+            None => "they go to the device as they would without it",
+        };
+        settings::warn(format_args!(
+            "RDMALLOC_VERBS=cache cannot serve {which}, which this program asks for: {effect}"
         ));
     }
 }

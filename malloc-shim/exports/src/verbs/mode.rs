@@ -14,6 +14,8 @@ pub enum Mode {
     Pass,
     Watch,
     Serve,
+    /// As `Watch`, in cache mode. It names the kind of region that cannot be served.
+    Unserved(&'static str),
 }
 
 impl Mode {
@@ -29,13 +31,19 @@ impl Mode {
 
     /// A cached region is addressed by the process's own addresses.
     pub fn at_iova(self, addr: *mut c_void, iova: u64) -> Self {
-        if self == Self::Serve && iova != addr.addr() as u64 { Self::Watch } else { self }
+        if iova == addr.addr() as u64 { self } else { self.unserved("regions with an iova of their own") }
+    }
+
+    pub fn unserved(self, which: &'static str) -> Self {
+        if self == Self::Serve { Self::Unserved(which) } else { self }
     }
 
     pub fn for_caller(self, origin: Origin) -> Self {
         match (self, origin) {
             (Self::Pass, _) | (_, Origin::Importer) => self,
-            _ if origin.can_be_watched() => Self::Watch,
+            _ if origin.can_be_watched() => {
+                self.unserved("regions made through dlsym, around the forwarder of `rdmalloc run`")
+            }
             _ => Self::Pass,
         }
     }

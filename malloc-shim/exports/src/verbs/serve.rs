@@ -99,6 +99,11 @@ pub unsafe fn domain_of(pd: *mut Pd) -> Option<&'static Domain> {
     })
 }
 
+/// Whether a cached region can have every flag that is asked for.
+pub fn knows_flags(bits: u32) -> bool {
+    Access::from_bits(bits).is_ok()
+}
+
 /// The rights to acquire, unless they need the device's own treatment, or its refusal.
 fn cacheable(bits: u32) -> Option<Access> {
     let lacks_local_write =
