@@ -19,7 +19,7 @@ use worker::Task;
 const EXAMPLES: &str = "\
 rdmalloc demo
 rdmalloc doctor
-mpirun -n 64 rdmalloc run --stats-dir stats -- ./solver
+mpirun -n 64 rdmalloc run --mpi auto --stats-dir stats -- ./solver
 rdmalloc report stats --html solver.html";
 
 /// A malloc that keeps RDMA and io_uring registrations right
@@ -38,10 +38,11 @@ enum Command {
     /// after mpirun or srun. The exit status is the program's, or 127 if it is not found and 126 if it cannot run.
     #[command(after_help = examples(run::EXAMPLES))]
     Run(run::Arguments),
-    /// Check this machine, and qualify a NIC
+    /// Check this machine, qualify a NIC, or test an MPI library
     ///
     /// Reports devices, limits, preloads and settings, with the cure for each problem, and ends with a real transfer.
-    /// The exit status is 1 if that transfer or a check of --stress fails.
+    /// The exit status is 1 if that transfer or a check of --stress fails. With --mpi it builds a small MPI test, runs it
+    /// under glibc and in each mode, and says whether messages arrive wrong and which launch line to use.
     #[command(after_help = examples(doctor::EXAMPLES))]
     Doctor(doctor::Arguments),
     /// Merge the statistics of a job's ranks
@@ -55,6 +56,8 @@ enum Command {
     Completions(manual::Completions),
     #[command(hide = true)]
     ManPages(manual::ManPages),
+    #[command(hide = true)]
+    Forwarder { dir: std::path::PathBuf },
     #[command(hide = true, name = demo::Workload::COMMAND)]
     DemoWorker { task: String },
     #[command(hide = true, name = doctor::Check::COMMAND)]
@@ -72,6 +75,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::main(&arguments),
         Command::Report(arguments) => report::main(&arguments),
         Command::Completions(arguments) => manual::print_completions(Command::command(), &arguments),
+        Command::Forwarder { dir } => system::forwarder::write(&dir).map(|()| ExitCode::SUCCESS),
         Command::ManPages(arguments) => manual::write_man_pages(Command::command(), &arguments),
     };
     outcome.unwrap_or_else(|error| {

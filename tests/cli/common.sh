@@ -3,7 +3,8 @@
 source "$(dirname "${BASH_SOURCE[0]}")/../support/suite.sh"
 
 # The launcher that runs the tests must not give them a job or a rank.
-unset "${!SLURM_@}" "${!OMPI_@}" "${!PMI@}" "${!PBS_@}" "${!LSB_@}" "${!PALS_@}" NO_COLOR CLICOLOR_FORCE
+unset "${!SLURM_@}" "${!OMPI_@}" "${!PMI@}" "${!PBS_@}" "${!LSB_@}" "${!PALS_@}" "${!FLUX_@}" "${!FI_@}" "${!UCX_@}"
+unset NO_COLOR CLICOLOR_FORCE
 
 # Puts the program on the PATH, beside its library in $LIB, where any user can run it.
 build_program() {
@@ -17,6 +18,9 @@ build_program() {
 
 # Moves a check into an empty folder.
 in_scratch() { cd "$(mktemp -d "$WORK/scratch.XXXXXX")" && chmod 777 .; }
+
+# For a check that changes the system's files, which the guest throws away.
+need_the_guest() { [[ ${OUT:-} == /run/out ]] || fail "this check belongs in the guest"; }
 
 # exits STATUS COMMAND...: leaves its output in the files `out` and `err`.
 exits() {

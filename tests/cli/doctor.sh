@@ -32,6 +32,11 @@ doctor_explains_a_container() {
   finding transfer '.status == "failed"'
 }
 
+doctor_promises_no_notifier_on_a_kernel_that_lacks_its_features() {
+  exits 0 forbid features rdmalloc doctor --device io_uring --json
+  finding userfaultfd '.status == "note" and (.text | test("Linux 5.18"))'
+}
+
 doctor_explains_a_memlock_limit_of_zero() {
   exits 1 as_user prlimit --memlock=0 rdmalloc doctor --device io_uring
   says out "ulimit -l unlimited"
@@ -58,6 +63,15 @@ stress_fails_a_nic_that_does_not_deregister() {
   finding revocation '.status == "failed" and (.text | test("old key still"))'
 }
 
+# The doctor's workers drop LD_PRELOAD, so this uses the file, which is the guest's own.
+doctor_fails_a_nic_that_refuses_its_queue_pairs() {
+  need_the_guest
+  echo "$WORK/no_rc.so" >/etc/ld.so.preload
+  trap 'rm /etc/ld.so.preload' EXIT
+  exits 1 rdmalloc doctor --json
+  finding transfer '.status == "failed" and (.text | test("rxe0.*EFA.*doctor --mpi"))'
+}
+
 doctor_names_a_wrong_device_port_or_gid() {
   exits 1 rdmalloc doctor --device mlx9
   says out "there is no verbs device named mlx9; this machine has rxe0"
@@ -74,4 +88,5 @@ stress_never_falls_back_from_a_dead_port() {
 }
 
 checks doctor_covers_every_topic_and_ends_with_a_transfer doctor_finds_competing_preloads_and_mistyped_settings \
-  doctor_explains_a_container doctor_explains_a_memlock_limit_of_zero stress_passes_on_io_uring
+  doctor_explains_a_container doctor_explains_a_memlock_limit_of_zero stress_passes_on_io_uring \
+  doctor_promises_no_notifier_on_a_kernel_that_lacks_its_features

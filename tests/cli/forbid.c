@@ -1,13 +1,16 @@
 /* Runs a program with part of the kernel out of its reach.
  *
  *   forbid container PROGRAM...   io_uring and userfaultfd fail, as under a container's usual seccomp profile
+ *   forbid features PROGRAM...    userfaultfd opens, and refuses the features that are asked of it
  *   forbid new PROGRAM...         the system calls, and the madvise and mremap flags, that Linux 4.18 lacks fail */
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <linux/userfaultfd.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -30,6 +33,14 @@ static struct sock_filter container[] = {
     ALLOW,
 };
 
+static struct sock_filter features[] = {
+    LOAD(nr),
+    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 3),
+    LOAD(args[1]),
+    FAIL_IF(BPF_JEQ, UFFDIO_API, EINVAL),
+    ALLOW,
+};
+
 static struct sock_filter newer[] = {
     LOAD(nr),
     FAIL_IF(BPF_JGE, FIRST_CALL_OF_LINUX_5, ENOSYS),
@@ -41,6 +52,8 @@ static struct sock_filter newer[] = {
 int main(int argc, char **argv) {
     struct sock_fprog filter = {sizeof container / sizeof *container, container};
     if (argc > 1 && !strcmp(argv[1], "new")) filter = (struct sock_fprog){sizeof newer / sizeof *newer, newer};
+    if (argc > 1 && !strcmp(argv[1], "features"))
+        filter = (struct sock_fprog){sizeof features / sizeof *features, features};
     if (argc > 2 && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter))
         execvp(argv[2], argv + 2);
     perror("forbid");

@@ -40,6 +40,48 @@ run_sets_what_its_options_ask() {
   says err "openmpi-ofi"
 }
 
+run_mpi_auto_turns_nothing_off() {
+  exits 0 rdmalloc run --dry-run --mpi auto -- true
+  expect_equal "$(xargs <out)" "LD_PRELOAD=$LIB/librdmalloc.so RDMALLOC_VERBS=cache"
+  exits 0 rdmalloc run --mpi auto -- true
+  is_empty err
+}
+
+the_presets_leave_efa_and_omni_path_their_monitor() {
+  exits 0 rdmalloc run --dry-run --mpi openmpi-ofi -- true
+  says out FI_MR_CACHE_MAX_COUNT=0
+  omits out FI_MR_CACHE_MONITOR
+  for provider in efa OPX; do
+    FI_PROVIDER=$provider exits 0 rdmalloc run --dry-run --mpi mvapich -- true
+    omits out FI_MR_CACHE_MONITOR
+  done
+}
+
+the_ucx_preset_keeps_the_users_tuning() {
+  UCX_IB_MEM_REG_OVERHEAD=1us exits 0 rdmalloc run --mpi openmpi-ucx --reuse keep -- env
+  expect_equal "$(grep ^UCX_IB_MEM_REG out | sort | xargs)" "UCX_IB_MEM_REG_GROWTH=0ns UCX_IB_MEM_REG_OVERHEAD=1us"
+}
+
+a_preset_without_reuse_gets_one_line_from_rank_0() {
+  PMI_RANK=0 exits 0 rdmalloc run --mpi openmpi-ofi -- true
+  says err "costs more registrations than under glibc"
+  expect_equal "$(wc -l <err)" 1 lines
+  PMI_RANK=1 exits 0 rdmalloc run --mpi openmpi-ofi -- true
+  is_empty err
+  RDMALLOC_REUSE=keep exits 0 rdmalloc run --mpi openmpi-ofi -- true
+  is_empty err
+}
+
+run_warns_that_no_children_leaves_a_scripts_program_out() {
+  printf '#!/bin/sh\nwhose_malloc\n' >script
+  chmod +x script
+  exits 0 rdmalloc run --no-children --mpi mvapich --reuse keep -- ./script
+  says out libc.so.6
+  says err "the programs that ./script starts run without rdmalloc, and so with no registration cache at all"
+  exits 0 rdmalloc run --no-children -- whose_malloc
+  is_empty err
+}
+
 run_fits_after_mpirun() {
   need mpirun.openmpi
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 exits 0 mpirun.openmpi -n 3 --oversubscribe \
@@ -89,4 +131,6 @@ run_works_from_a_folder_with_a_space() {
 
 checks run_becomes_the_program run_keeps_other_preloads_behind_ours run_can_keep_the_preload_from_children \
   run_sets_what_its_options_ask run_warns_of_programs_that_a_preload_cannot_reach run_names_what_it_cannot_find \
-  run_works_from_a_folder_with_a_space run_fits_after_mpirun
+  run_works_from_a_folder_with_a_space run_fits_after_mpirun run_mpi_auto_turns_nothing_off \
+  the_presets_leave_efa_and_omni_path_their_monitor the_ucx_preset_keeps_the_users_tuning \
+  a_preset_without_reuse_gets_one_line_from_rank_0 run_warns_that_no_children_leaves_a_scripts_program_out

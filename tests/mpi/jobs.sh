@@ -12,7 +12,7 @@ build_jobs() {
 }
 
 build_for_mvapich() {
-  fetch_mvapich
+  fetch mvapich "$MVAPICH"
   build_jobs mvapich mvapich_cc mvapich_fc
   mvapich_cc -O2 -fno-builtin -o "$WORK/mvapich/matrices-linked" "$HERE/jobs/matrices.c" \
     -L"$LIB" -Wl,-rpath,"$LIB" -Wl,--push-state,--no-as-needed -lrdmalloc -Wl,--pop-state

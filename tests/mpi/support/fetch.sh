@@ -3,6 +3,10 @@
 
 TOOLS=${XDG_CACHE_HOME:-$HOME/.cache}/rdmalloc/mpi
 MVAPICH=${MVAPICH:-$TOOLS/mvapich}
+OPENMPI5=${OPENMPI5:-$TOOLS/openmpi5}
+MPICH5=${MPICH5:-$TOOLS/mpich5}
+# No registry has MVAPICH2 2.x, so it is tested only if this names an installation.
+MVAPICH2=${MVAPICH2:-}
 mkdir -p "$TOOLS"
 
 # once NAME FUNCTION: a download that was cut short is made again.
@@ -16,14 +20,20 @@ once() {
   ) 9>"$TOOLS/$1.lock"
 }
 
-install_mvapich() {
+# from_conda_forge PREFIX PACKAGE...
+from_conda_forge() {
   local conda
   conda=$(command -v micromamba mamba conda | sed -n 1p) || true
-  [[ -n $conda ]] || cannot_run "MVAPICH comes from conda-forge: install micromamba, or set MVAPICH to its prefix"
-  "$conda" create -y -q -p "$1" --override-channels -c conda-forge mvapich=4.1
+  [[ -n $conda ]] || cannot_run "$2 comes from conda-forge: install micromamba, or name its prefix as docs/mpi.md says"
+  "$conda" create -y -q -p "$1" --override-channels -c conda-forge "${@:2}"
 }
 
-fetch_mvapich() { [[ $MVAPICH != "$TOOLS/mvapich" ]] || once mvapich install_mvapich; }
+install_mvapich() { from_conda_forge "$1" mvapich=4.1; }
+install_openmpi5() { from_conda_forge "$1" openmpi=5.0 ucx=1.22 libfabric=2.6 mpi4py numpy; }
+install_mpich5() { from_conda_forge "$1" mpich=5.0 ucx=1.22 libfabric=2.6 mpi4py numpy; }
+
+# fetch NAME PREFIX: unless the prefix is the user's own.
+fetch() { [[ $2 != "$TOOLS/$1" ]] || once "$1" "install_$1"; }
 
 mvapich_cc() { MPICH_CC=${CC:-cc} "$MVAPICH/bin/mpicc" "$@"; }
 mvapich_fc() { MPICH_FC=gfortran "$MVAPICH/bin/mpifort" "$@"; }

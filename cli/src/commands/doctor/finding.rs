@@ -1,7 +1,7 @@
 //! One line of the doctor's report.
 
 use crate::problem::Problem;
-use crate::terminal::{BAD, BOLD, DOUBTFUL, GOOD, wrapped};
+use crate::terminal::{BAD, BOLD, DOUBTFUL, GOOD, printable, wrapped};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -23,13 +23,16 @@ pub struct Finding {
     pub text: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cure: Option<String>,
+    /// A line to paste into a shell, which is never wrapped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
     #[serde(skip_serializing_if = "Value::is_null")]
     pub figures: Value,
 }
 
 impl Finding {
     pub fn ok(topic: &'static str, text: impl Into<String>) -> Self {
-        Self { topic, status: Status::Ok, text: text.into(), cure: None, figures: Value::Null }
+        Self { topic, status: Status::Ok, text: text.into(), cure: None, command: None, figures: Value::Null }
     }
 
     pub fn of_problem(topic: &'static str, status: Status, problem: Problem) -> Self {
@@ -60,6 +63,9 @@ impl Finding {
             Status::Failed => (BAD, "FAILED"),
         };
         anstream::println!("{style}{word:9}{style:#}{BOLD}{:13}{BOLD:#}{}", self.topic, wrapped(&self.text, INDENT));
+        if let Some(command) = &self.command {
+            anstream::println!("\n  {BOLD}{}{BOLD:#}", printable(command));
+        }
         if let Some(cure) = &self.cure {
             anstream::println!("{:INDENT$}{}", "", wrapped(&format!("Cure: {cure}"), INDENT));
         }

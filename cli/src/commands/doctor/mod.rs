@@ -1,6 +1,7 @@
 //! `rdmalloc doctor`: what this machine offers, what is wrong with it, and whether transfers arrive.
 
 mod finding;
+mod mpi;
 mod probes;
 mod settings;
 mod stress;
@@ -15,7 +16,8 @@ pub use stress::Check;
 pub const EXAMPLES: &str = "\
 rdmalloc doctor
 srun -N 1 rdmalloc doctor --json
-rdmalloc doctor --stress --device mlx5_0 --port 1";
+rdmalloc doctor --stress --device mlx5_0 --port 1
+rdmalloc doctor --mpi -- srun -N 2 -n 2";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,6 +29,8 @@ pub struct Arguments {
     /// Print the findings as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    mpi: mpi::Options,
 }
 
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
@@ -38,12 +42,23 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
         }
         findings.push(finding);
     };
-    probes::all().into_iter().chain(settings::findings()).for_each(&mut add);
-    stress::run(&arguments.choice, arguments.stress, &mut add);
+    let mut report = serde_json::json!({});
+    if arguments.mpi.mpi {
+        let (rows, verdict) = mpi::examine(&arguments.mpi)?;
+        if !arguments.json {
+            anstream::println!("{}", mpi::table(&rows));
+        }
+        report["runs"] = rows.iter().map(mpi::Row::to_json).collect();
+        verdict.into_iter().for_each(&mut add);
+    } else {
+        probes::all().into_iter().chain(settings::findings()).for_each(&mut add);
+        stress::run(&arguments.choice, arguments.stress, &mut add);
+    }
 
     let passed = findings.iter().all(|finding| finding.status != Status::Failed);
     if arguments.json {
-        print_json(&serde_json::json!({"passed": passed, "findings": findings}))?;
+        (report["passed"], report["findings"]) = (passed.into(), serde_json::to_value(findings)?);
+        print_json(&report)?;
     }
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -7,9 +7,9 @@ use crate::problem::RAISE_MEMLOCK;
 use crate::system::memory::Memlock;
 use crate::system::preload::{self, Preload};
 use crate::terminal::units::{byte_limit, bytes, count};
+use rdmalloc_core::os::userfault::Userfault;
 use serde_json::json;
-use std::os::fd::{FromRawFd, OwnedFd};
-use std::{fs, io};
+use std::fs;
 
 pub fn all() -> Vec<Finding> {
     let machine = [memlock(), huge_pages(), io_uring(), userfaultfd(), library()];
@@ -110,21 +110,12 @@ fn io_uring() -> Finding {
 }
 
 fn userfaultfd() -> Finding {
-    const USER_MODE_ONLY: libc::c_int = 1;
-    let open = |flags: libc::c_int| {
-        // SAFETY: the call takes only flags.
-        match unsafe { libc::syscall(libc::SYS_userfaultfd, libc::O_CLOEXEC | flags) } {
-            ..0 => Err(io::Error::last_os_error()),
-            // SAFETY: the descriptor is new, and nothing else owns it.
-            fd => Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) }),
-        }
-    };
-    match open(USER_MODE_ONLY).or_else(|_| open(0)) {
-        Ok(_) => Finding::ok("userfaultfd", "available, so RDMALLOC_NOTIFIER can cache a program's own mappings"),
+    // The notifier's own way to open it, which asks for more than the system call.
+    match Userfault::open().map(Userfault::close) {
+        Ok(()) => Finding::ok("userfaultfd", "available, so RDMALLOC_NOTIFIER can cache a program's own mappings"),
         Err(error) => Finding::ok("userfaultfd", format!("not available: {error}")).but(
             Status::Note,
-            "Only RDMALLOC_NOTIFIER domains need it. In a container, allow the system call. Before Linux 5.11, set \
-             `sysctl vm.unprivileged_userfaultfd=1`.",
+            "Only RDMALLOC_NOTIFIER domains need it. It takes Linux 5.18; in a container, allow the system call.",
         ),
     }
 }

@@ -39,8 +39,8 @@ impl Task for Check {
 }
 
 pub fn run(choice: &Choice, stress: bool, mut add: impl FnMut(Finding)) {
-    // A site that qualifies its NIC must not get a pass from io_uring.
-    let choice = Choice { verbs_only: stress, ..choice.clone() };
+    // A site that qualifies its NIC, or has one that is up, must not get a pass from io_uring.
+    let choice = Choice { verbs_only: stress || verbs::has_active_port(), ..choice.clone() };
     let checks = if stress { &CHECKS[..] } else { &CHECKS[..1] };
     for (index, &(topic, _)) in checks.iter().enumerate() {
         if topic == "revocation" && choice.names_io_uring() {

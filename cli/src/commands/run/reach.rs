@@ -2,6 +2,7 @@
 
 use elf::ElfStream;
 use elf::endian::AnyEndian;
+use rdmalloc_core::os::launcher::is_shell;
 use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::io::Read;
@@ -53,6 +54,13 @@ pub fn obstacle(program: &OsStr, library: &Elf) -> Option<String> {
         }
     };
     Some(format!("{} {reason}. Link it with librdmalloc instead.", path.display()))
+}
+
+/// Whether the program is a script, or another that may do no more than start the real one.
+pub fn is_wrapper(program: &OsStr) -> bool {
+    let name = Path::new(program).file_name().and_then(OsStr::to_str).unwrap_or_default();
+    let starts_another = ["env", "nice", "numactl", "taskset", "time", "timeout"].contains(&name);
+    starts_another || is_shell(name) || search_path(program).is_some_and(|path| interpreter(&path).is_some())
 }
 
 fn search_path(program: &OsStr) -> Option<PathBuf> {

@@ -16,6 +16,9 @@ use std::{io, ptr};
 /// Longer than the queue pairs' own retries, which end in an error that says more.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+const NO_PLAIN_RC: &str = "This check connects RC queue pairs by hand. EFA has none, and iWARP connects only through \
+    rdma_cm, so test such a NIC with `rdmalloc doctor --mpi`.";
+
 /// The near end stands for the program, and the far end for its peer. Fields are dropped in this order.
 pub struct Loopback {
     near: Owned<ibv_qp>,
@@ -47,7 +50,10 @@ impl Loopback {
         Self::connect(adapter, port, path).map_err(|error| {
             let cure = match error.downcast_ref::<io::Error>().and_then(io::Error::raw_os_error) {
                 Some(libc::ENOMEM | libc::EPERM) => RAISE_MEMLOCK,
-                _ => "Try another --port or --gid-index; `ibv_devinfo -v` lists them.",
+                Some(libc::EOPNOTSUPP) => NO_PLAIN_RC,
+                _ => {
+                    "Try another --port or --gid-index; `ibv_devinfo -v` lists them. Test iWARP with `rdmalloc doctor --mpi`."
+                },
             };
             Problem::new(format!("{place}: {error:#}"), cure).into()
         })

@@ -11,3 +11,4 @@ mod route;
 pub use adapter::{Adapter, Port};
 pub use library::protect_registrations_from_fork;
 pub use loopback::{Loopback, RemoteWrite};
+pub use route::has_active_port;

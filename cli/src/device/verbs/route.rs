@@ -21,6 +21,10 @@ pub fn choose(choice: &Choice) -> Result<(Adapter, Port)> {
     Err(first_error.unwrap_or_else(|| anyhow!("there is no verbs device named {wanted}; this machine has {names}")))
 }
 
+pub fn has_active_port() -> bool {
+    choose(&Choice::default()).is_ok()
+}
+
 fn active_port(adapter: &Adapter, number: Option<u8>) -> Result<Port> {
     let ports = adapter.ports.iter().filter(|port| number.is_none_or(|number| number == port.number));
     let Some(port) = ports.min_by_key(|port| !port.is_active()) else {
