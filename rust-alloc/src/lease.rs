@@ -1,7 +1,7 @@
 //! Borrowed leases: the thin form of the C calls.
 
 use crate::{Access, Domain, Error, Keys, Mode, Rejected, Result};
-use rdmalloc_core::register::{self, Glance};
+use rdmalloc_core::register;
 use std::fmt;
 use std::marker::PhantomData;
 use std::mem::{self, ManuallyDrop};
@@ -137,24 +137,17 @@ impl Domain {
         access: Access,
         mode: Mode,
     ) -> Result<Lease<'static>> {
-        if mode.difference(Mode::TRY).is_empty() {
-            match self.core().glance(address.expose_provenance(), length, access.bits()) {
-                Glance::Hit(held) => return Ok(Lease::new(held)),
-                Glance::Mistaken => _ = self.core().retract(),
-                Glance::Miss => {}
-            }
+        if !mode.difference(Mode::TRY).is_empty() {
+            return self.lease_exactly(address, length, access, mode).map(Lease::new);
         }
-        self.lease_slowly(address, length, access, mode).map(Lease::new)
+        let door = register::Mode { hit_only: mode.contains(Mode::TRY), ..register::Mode::default() };
+        let convert = |answer: std::result::Result<_, _>| answer.map(Lease::new).map_err(Error::from_core);
+        self.core().acquire_through(address, length, access.bits(), door, convert)
     }
 
     /// Its type is not the caller's, so its result has a place of its own, and a hit's stays in registers.
     #[inline(never)]
-    fn lease_slowly(&self, address: *const u8, length: usize, access: Access, mode: Mode) -> Result<register::Lease> {
-        if mode.difference(Mode::TRY).is_empty()
-            && let Some(held) = self.core().glance_at_small(address.addr(), length, access.bits())
-        {
-            return Ok(held);
-        }
+    fn lease_exactly(&self, address: *const u8, length: usize, access: Access, mode: Mode) -> Result<register::Lease> {
         self.core().acquire_with(address, length, access.to_core()?, mode.to_core()?).map_err(Error::from_core)
     }
 }

@@ -1,7 +1,7 @@
 //! io_uring's fixed buffers. A region is one slot of the ring's buffer table, and `lkey` is its index.
 
 use crate::os::meta::Slab;
-use crate::os::{Error, GIB, Isolated, errno};
+use crate::os::{Error, GIB, Isolated, clock, errno, kernel};
 use crate::register::{Device, Domain, Keys, Options, Pinning};
 use core::cell::Cell;
 use core::ffi::{c_int, c_uint, c_void};
@@ -11,6 +11,7 @@ use core::ptr;
 pub const MAX_SLOTS: u32 = 1 << 14;
 
 const UNREGISTER_BUFFERS: c_uint = 1;
+const REGISTER_PROBE: c_uint = 8;
 const REGISTER_BUFFERS2: c_uint = 15;
 const REGISTER_BUFFERS_UPDATE: c_uint = 16;
 const REGISTER_SPARSE: u32 = 1;
@@ -36,7 +37,7 @@ struct Update {
     reserved2: u32,
 }
 
-/// Used only in its domain's turn.
+/// Used only under its domain's backend mutex.
 struct Ring {
     descriptor: Cell<c_int>,
     owns_table: Cell<bool>,
@@ -139,6 +140,12 @@ unsafe extern "C" fn deregister(ring: *mut c_void, keys: *const Keys) -> c_int {
     ring.empty(slot).map(|()| ring.toggle(slot)).err().unwrap_or(0)
 }
 
+unsafe extern "C" fn accepts_thread(ring: *mut c_void) -> bool {
+    // A SINGLE_ISSUER ring says EEXIST to another thread before it finds that this request is incomplete.
+    // SAFETY: the context is the ring.
+    unsafe { &*ring.cast::<Ring>() }.command::<()>(REGISTER_PROBE, None) == Err(libc::EINVAL)
+}
+
 unsafe extern "C" fn close(ring: *mut c_void) -> c_int {
     // SAFETY: the context is the ring, which came from the slab and is not used after a success.
     unsafe {
@@ -175,6 +182,9 @@ pub unsafe fn open(
             max_region_length: GIB,
             capacity: slots as usize,
             pinning: Pinning::HugePages,
+            // The kernel's timer runs for a second, and a busy machine is late.
+            unpin_delay: if kernel::io_uring_unpins_late() { 2 * clock::SECOND } else { 0 },
+            accepts_thread: Some(accepts_thread),
             ..Device::new(register, deregister, ptr::from_ref(ring).cast_mut().cast())
         };
         // SAFETY: the functions expect this context, and the caller keeps the ring.

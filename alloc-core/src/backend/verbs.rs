@@ -33,7 +33,9 @@ pub struct MemoryRegion {
 pub struct DeviceAttributes {
     before_max_mr_size: [u64; 10],
     pub max_mr_size: u64,
-    before_max_mr: [u32; 12],
+    page_size_cap: u64,
+    vendor_id: u32,
+    before_max_mr: [u32; 9],
     pub max_mr: c_int,
     rest: [u32; 23],
 }
@@ -41,6 +43,8 @@ pub struct DeviceAttributes {
 /// The `ibv_access_flags` that older kernels and libraries ignore or refuse.
 const OPTIONAL_ACCESS: c_uint = 0x3ff0_0000;
 const ACCESS_ON_DEMAND: c_uint = 1 << 6;
+/// The vendor of EFA, whose `max_mr_size` is the most that all regions on the device may have together.
+const AMAZON: u32 = 0x1d0f;
 
 #[derive(Clone, Copy)]
 struct Functions {
@@ -130,9 +134,12 @@ pub unsafe fn open(pd: NonNull<ProtectionDomain>, options: &Options) -> Result<&
         return Err(Error::reported(status.saturating_abs(), "ibv_query_device failed with errno {}"));
     }
     let or_unlimited = |limit: usize| if limit == 0 { usize::MAX } else { limit };
+    let share_of = |limit| (or_unlimited(limit) / 4 * 3 / launcher::ranks_on_node()).max(1);
     let mut device = Device {
         max_region_length: or_unlimited(attributes.max_mr_size as usize),
-        fair_share: (or_unlimited(attributes.max_mr.max(0) as usize) / 4 * 3 / launcher::ranks_on_node()).max(1),
+        fair_share: share_of(attributes.max_mr.max(0) as usize),
+        fair_bytes: if attributes.vendor_id == AMAZON { share_of(attributes.max_mr_size as usize) } else { usize::MAX },
+        may_hide_pages: true,
         ..Device::new(register::<0>, deregister, pd.as_ptr().cast())
     };
     if options.flags.on_demand {

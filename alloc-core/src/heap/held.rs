@@ -41,6 +41,15 @@ pub fn begin_waiting(span: &'static Span, block: Extent) {
     }
 }
 
+/// Cuts off the start of a large block that the holder was given, as another such block. `None` if that would be all of
+/// it, or if there is no memory. It may map, so no lock may be held.
+pub fn split_front(span: &'static Span, end: usize) -> Option<&'static Span> {
+    let mut store = store::lock_to_split().filter(|_| end < span.extent().end)?;
+    let front = store.split_front(span, end);
+    [front, span].into_iter().for_each(|piece| piece.set_payload(piece.extent()));
+    Some(front)
+}
+
 /// Asks `judge` about all freed memory that overlaps the range, and acts on each verdict.
 /// Returns the bytes that have stopped waiting.
 pub fn reconsider(range: Extent, policy: &Policy, mut judge: impl FnMut(Freed, Extent) -> Verdict) -> usize {
@@ -99,7 +108,7 @@ pub fn is_all_freed(range: Extent) -> bool {
 }
 
 /// In a forked child: gives up every span that overlaps a range of pages that are absent.
-pub fn abandon(range: Extent) {
+pub fn give_up_absent(range: Extent) {
     let mut store = store::lock();
     let mut rest = range;
     while let Some(span) = map::first_span_in(rest) {

@@ -4,11 +4,19 @@
 //! With `membarrier` the light one only restrains the compiler. Without it both are fences.
 
 use super::{Isolated, clock, errno};
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, compiler_fence, fence};
 
-/// Relaxed: it is set before any domain exists, and `heavy` waits for a change to be seen.
-static NEEDS_FENCES: Isolated<AtomicBool> = Isolated(AtomicBool::new(false));
+struct Mode {
+    /// Relaxed: `heavy` waits for a change to be seen.
+    needs_fences: AtomicBool,
+    /// Whether some thread may have passed a light barrier that was no fence. Release and acquire: whoever clears it
+    /// has waited for all of those.
+    has_had_no_fences: AtomicBool,
+}
+
+static MODE: Isolated<Mode> =
+    Isolated(Mode { needs_fences: AtomicBool::new(false), has_had_no_fences: AtomicBool::new(false) });
 
 fn membarrier(command: libc::c_int) -> bool {
     // SAFETY: the call takes no pointer.
@@ -21,15 +29,13 @@ fn enrol() -> bool {
 
 /// Call this before the first barrier.
 pub fn prepare() {
-    if !enrol() {
-        NEEDS_FENCES.store(true, Relaxed);
-    }
+    if enrol() { MODE.has_had_no_fences.store(true, SeqCst) } else { MODE.needs_fences.store(true, SeqCst) }
 }
 
 #[inline(always)]
 pub fn light() {
     compiler_fence(SeqCst);
-    if NEEDS_FENCES.load(Relaxed) {
+    if MODE.needs_fences.load(Relaxed) {
         super::unlikely();
         fence(SeqCst);
     }
@@ -38,11 +44,16 @@ pub fn light() {
 pub fn heavy() {
     fence(SeqCst);
     let interrupt_all = || membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
-    if NEEDS_FENCES.load(Relaxed) || interrupt_all() || (enrol() && interrupt_all()) {
-        return;
+    if !MODE.needs_fences.load(Acquire) {
+        if interrupt_all() || (enrol() && interrupt_all()) {
+            return;
+        }
+        MODE.needs_fences.store(true, SeqCst);
     }
-    // A sandbox has closed around the running process. Stores that other threads made without a
-    // fence become visible within microseconds, so they are long out when this wait ends.
-    NEEDS_FENCES.store(true, SeqCst);
-    clock::sleep(20 * clock::MILLISECOND);
+    // A sandbox has closed around the running process. Stores that other threads made without a fence become visible
+    // within microseconds, so they are long out when this wait ends. Every thread that comes until then waits too.
+    if MODE.has_had_no_fences.load(Acquire) {
+        clock::sleep(20 * clock::MILLISECOND);
+        MODE.has_had_no_fences.store(false, Release);
+    }
 }

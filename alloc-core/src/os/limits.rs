@@ -30,6 +30,11 @@ pub fn commit_share() -> Option<usize> {
     Some(limit.map_or_else(memory_share, |kib| kib * super::KIB / launcher::ranks_on_node()))
 }
 
+/// `vm.max_map_count`.
+pub fn mappings() -> usize {
+    number_in(c"/proc/sys/vm/max_map_count").unwrap_or(65530)
+}
+
 /// When the kernel uses transparent huge pages.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum HugePages {

@@ -1,7 +1,7 @@
 //! What the kernel has mapped at an address. Nothing here changes `errno`, or allocates.
 
 use super::{Extent, errno};
-use core::ffi::c_long;
+use core::ffi::{CStr, c_long};
 
 /// Holds the fixed fields of a line of the list, and the start of the name.
 const LINE: usize = 128;
@@ -34,7 +34,11 @@ pub struct Mappings(usize);
 
 impl Mappings {
     pub fn open() -> Option<Self> {
-        let (path, flags) = (c"/proc/thread-self/maps", libc::O_RDONLY | libc::O_CLOEXEC);
+        Self::open_list(c"/proc/thread-self/maps")
+    }
+
+    fn open_list(path: &CStr) -> Option<Self> {
+        let flags = libc::O_RDONLY | libc::O_CLOEXEC;
         // SAFETY: the path is a C string. Raw calls are no cancellation points.
         let open = || unsafe { libc::syscall(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), flags) } as isize;
         errno::checked(open).ok().map(Self)
@@ -60,6 +64,12 @@ impl Mappings {
 
     /// The same, from the text.
     fn search(&self, address: usize) -> Option<Extent> {
+        let (extent, is_plain) = self.find_line(|line| parse(line).filter(|(extent, _)| address < extent.end))?;
+        (extent.start <= address && is_plain).then_some(extent)
+    }
+
+    /// The first answer that `look` gives for the start of a line.
+    fn find_line<T>(&self, mut look: impl FnMut(&[u8]) -> Option<T>) -> Option<T> {
         let (mut buffer, mut offset) = ([0u8; 2048], 0);
         let (mut line, mut length) = ([0u8; LINE], 0);
         loop {
@@ -70,9 +80,8 @@ impl Mappings {
             offset += count;
             for &byte in &buffer[..count] {
                 if byte == b'\n' {
-                    let (extent, is_plain) = parse(&line[..core::mem::take(&mut length)])?;
-                    if address < extent.end {
-                        return (extent.start <= address && is_plain).then_some(extent);
+                    if let Some(answer) = look(&line[..core::mem::take(&mut length)]) {
+                        return Some(answer);
                     }
                 } else if length < LINE {
                     line[length] = byte;
@@ -81,6 +90,16 @@ impl Mappings {
             }
         }
     }
+}
+
+/// Whether the page at an address has `MADV_DONTFORK`. The kernel walks the page tables below it for the answer.
+pub fn is_hidden_from_children(address: usize) -> Option<bool> {
+    let mut is_reached = false;
+    Mappings::open_list(c"/proc/thread-self/smaps")?.find_line(|line| {
+        is_reached |= parse(line).is_some_and(|(extent, _)| address < extent.end);
+        let flags = line.strip_prefix(b"VmFlags:").filter(|_| is_reached)?;
+        Some(flags.split(|&byte| byte == b' ').any(|flag| flag == b"dc"))
+    })
 }
 
 impl Drop for Mappings {

@@ -10,12 +10,14 @@ mod extent;
 pub mod fork;
 pub(crate) mod image;
 mod isolated;
+pub(crate) mod kernel;
 pub mod launcher;
 pub mod limits;
 pub mod listener;
 mod lock;
 pub(crate) mod mappings;
 pub mod meta;
+mod mutex;
 pub(crate) mod numa;
 mod once;
 pub mod pages;
@@ -27,7 +29,6 @@ pub mod text;
 pub mod thread;
 pub(crate) mod tls;
 pub(crate) mod touched;
-mod turn;
 pub mod userfault;
 pub(crate) mod worker;
 
@@ -35,8 +36,8 @@ pub use error::{Error, Limit};
 pub use extent::Extent;
 pub use isolated::Isolated;
 pub use lock::{Guard, Lock};
+pub(crate) use mutex::{Mutex, MutexGuard};
 pub use once::Once;
-pub(crate) use turn::{Turn, TurnGuard};
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
@@ -49,3 +50,12 @@ pub const SLICE: usize = 64 * KIB;
 #[cold]
 #[inline(always)]
 pub(crate) fn unlikely() {}
+
+/// The numbers of the bits that are set, the lowest first.
+pub(crate) fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
+    core::iter::from_fn(move || {
+        let lowest = core::num::NonZeroU64::new(word)?.trailing_zeros();
+        word &= word - 1;
+        Some(lowest as usize)
+    })
+}

@@ -124,6 +124,11 @@ pub fn advise_huge(range: Extent, wanted: bool) -> bool {
     advise(range, if wanted { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE })
 }
 
+/// Breaks up the huge page at an address, unless something has pinned it. Linux does so for advice on a part of one.
+pub fn split_huge(address: usize) {
+    advise(Extent::at(address, 1).round_out(size()), libc::MADV_COLD);
+}
+
 /// For advice that changes no contents. It goes around the hooks, as `malloc` gives it.
 pub(super) fn advise(range: Extent, advice: c_int) -> bool {
     // SAFETY: the call takes no memory away.

@@ -1,48 +1,18 @@
-//! Looking inside: spans, regions and counters. The structs are those of the C interface, less `size`.
+//! Looking inside: spans, regions and counters.
 
-use super::intervals::Search;
-use super::region::{Kind, Region, Stage};
-use super::registry::{self, Registry};
-use super::{Access, Domain, Keys};
+use super::memory::chunks;
+use super::ops::reuse;
+use super::policy::budget;
+use super::sources;
+use super::state::{self, Domain, Region, Registry, Search, Selection, Stage};
+use super::types::{Access, DomainStats, Keys, Kinds, RegionState, SpanInfo, SpanState, Stats};
 use crate::heap;
-use crate::os::{Error, Extent, meta, text};
+use crate::os::{Error, Extent, Isolated, meta, text};
 use crate::span::{Span, State, holder, map, store};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
-pub enum SpanState {
-    Free,
-    Small,
-    Large,
-    Pool,
-    Waiting,
-}
-
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct SpanInfo {
-    pub span: usize,
-    pub span_length: usize,
-    /// Zero where there is none.
-    pub block: usize,
-    pub block_length: usize,
-    pub regions: u32,
-    pub foreign_regions: u32,
-    pub state: SpanState,
-    pub reserved: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
-pub enum RegionState {
-    Cached,
-    Uncached,
-    Pool,
-    Waiting,
-    Stranded,
-    Foreign,
-}
-
+/// `rdmalloc_region_info`, less `size`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct RegionInfo {
@@ -51,49 +21,6 @@ pub struct RegionInfo {
     pub access: Access,
     pub state: RegionState,
     pub leases: usize,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
-pub struct DomainStats {
-    pub hits: u64,
-    pub misses: u64,
-    pub evictions: u64,
-    pub registrations: u64,
-    pub deregistrations: u64,
-    pub failed_registrations: u64,
-    pub failed_deregistrations: u64,
-    pub backend_ns: u64,
-    pub regions: usize,
-    pub pinned_bytes: usize,
-    /// In regions that are retired, and not yet deregistered.
-    pub waiting_bytes: usize,
-    pub stranded_bytes: usize,
-    pub max_bytes: usize,
-    pub max_regions: usize,
-    pub max_region_length: usize,
-    pub peak_pinned_bytes: usize,
-}
-
-impl DomainStats {
-    // SAFETY: it has only integers.
-    pub const ZERO: Self = unsafe { core::mem::zeroed() };
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(C)]
-pub struct Stats {
-    pub mapped_bytes: usize,
-    pub live_bytes: usize,
-    pub kept_bytes: usize,
-    pub waiting_bytes: usize,
-    pub metadata_bytes: usize,
-    pub pinned_bytes: usize,
-    pub regions: usize,
-    pub domains: usize,
-    pub foreign_regions: usize,
-    pub foreign_reuses: u64,
-    pub foreign_frees: u64,
 }
 
 /// Describes the span and the block at any address of the heap.
@@ -126,23 +53,21 @@ pub fn spans() -> impl Iterator<Item = SpanInfo> {
 }
 
 fn first_span_in(range: Extent) -> Option<SpanInfo> {
-    let registry = registry::lock();
+    let registry = state::lock();
     let _store = store::lock();
     let span = map::first_span_in(range)?;
     let state = span_state(span);
     let has_block =
         matches!(state, SpanState::Large | SpanState::Waiting) || (state == SpanState::Small && span.block_size() != 0);
     let block = span.block_at(range.start).filter(|_| has_block).unwrap_or_default();
-    let count = |foreign| {
-        registry.regions.overlapping(span.extent()).filter(|region| region.domain().is_none() == foreign).count() as u32
-    };
+    let count = |kinds| registry.regions().overlapping(Selection::any(kinds), span.extent()).count() as u32;
     Some(SpanInfo {
         span: span.start(),
         span_length: span.len(),
         block: block.start,
         block_length: block.len(),
-        regions: count(false),
-        foreign_regions: count(true),
+        regions: count(Kinds::ALL.except(Kinds::FOREIGN)),
+        foreign_regions: count(Kinds::FOREIGN),
         state,
         reserved: 0,
     })
@@ -160,91 +85,95 @@ fn span_state(span: &Span) -> SpanState {
 
 /// A domain's regions, or all, foreign ones too. No lock is held between steps.
 pub fn regions(domain: Option<&'static Domain>) -> impl Iterator<Item = RegionInfo> {
-    let mut search = Search::new(Extent::ALL);
+    let mut search = Search::overlapping(Selection::ALL, Extent::ALL);
     core::iter::from_fn(move || {
         loop {
-            let registry = registry::lock();
-            let region = registry.regions.next(&mut search)?;
-            if region.stage.get(&registry) != Stage::Registering
+            let registry = state::lock();
+            let region = registry.regions().next_by_address(&mut search)?;
+            if region.life(&registry).stage != Stage::Registering
                 && domain.is_none_or(|domain| region.belongs_to(domain))
             {
-                return Some(registry.describe(region));
+                return Some(describe(&registry, region));
             }
         }
     })
 }
 
-impl Registry {
-    fn describe(&self, region: &'static Region) -> RegionInfo {
-        let leases = self.lease_count(region);
-        let state = match (region.kind.get(self), region.stage.get(self)) {
-            (Kind::Foreign, _) => RegionState::Foreign,
-            (Kind::Transient, Stage::Active) => RegionState::Uncached,
-            (Kind::Pool, Stage::Active) => RegionState::Pool,
-            (_, Stage::Active) => RegionState::Cached,
-            (_, Stage::Stranded) => RegionState::Stranded,
-            _ => RegionState::Waiting,
-        };
-        RegionInfo { domain: region.domain(), keys: region.keys.get(self), access: region.access(), state, leases }
-    }
-
-    fn domain_stats(&mut self, domain: &Domain) -> DomainStats {
-        let book = domain.book.as_mut(self);
-        let (stats, active_bytes) = (book.stats, book.active_bytes);
-        DomainStats {
-            hits: stats.hits + domain.unlocked_hits(self),
-            waiting_bytes: stats.pinned_bytes - active_bytes - stats.stranded_bytes,
-            max_bytes: domain.limits.get(self).hard_bytes().unwrap_or(self.total_budget()),
-            max_regions: self.region_budget(domain),
-            max_region_length: domain.setup.get(self).device.max_region_length,
-            ..stats
-        }
-    }
+fn describe(registry: &Registry, region: &'static Region) -> RegionInfo {
+    let life = region.life(registry);
+    let state = match life.stage {
+        Stage::Active => life.kind.rules().shown_as,
+        Stage::Stranded => RegionState::Stranded,
+        _ => RegionState::Waiting,
+    };
+    let leases = registry.lease_count(region);
+    RegionInfo { domain: region.domain(), keys: region.keys(registry), access: region.access(), state, leases }
 }
 
 impl Domain {
     pub fn stats(&self) -> Result<DomainStats, Error> {
-        let mut registry = registry::lock();
+        let registry = state::lock();
         self.check_open(&registry)?;
-        Ok(registry.domain_stats(self))
+        let (stats, total) = (self.usage(&registry).stats(), budget::total_bytes(&registry));
+        let by_default = budget::bytes_of(&registry, self).map_or(total, |bytes| bytes.min(total));
+        Ok(DomainStats {
+            hits: stats.hits + self.hits.sum(registry.slots()),
+            max_bytes: self.current_limits(&registry).hard_bytes().unwrap_or(by_default),
+            max_regions: budget::regions_of(&registry, self),
+            max_region_length: self.setup(&registry).device.max_region_length,
+            ..stats
+        })
     }
 }
 
 /// The sum over all domains, closed ones too, with the process's budget.
 pub fn total_stats() -> DomainStats {
-    let mut registry = registry::lock();
-    let mut totals = DomainStats {
-        max_bytes: registry.total_budget(),
+    let registry = state::lock();
+    let stats = registry.total().stats();
+    DomainStats {
+        hits: stats.hits + registry.open_domains().map(|domain| domain.hits.sum(registry.slots())).sum::<u64>(),
+        max_bytes: budget::total_bytes(&registry),
         max_regions: usize::MAX,
         max_region_length: usize::MAX,
-        ..registry.totals
-    };
-    for domain in registry.domains() {
-        if domain.check_open(&registry).is_ok() {
-            totals.hits += domain.unlocked_hits(&registry);
-            totals.waiting_bytes += registry.domain_stats(domain).waiting_bytes;
-        }
+        ..stats
     }
-    totals
 }
 
+/// The heap's figures as users see them: free pages that a region keeps from leaving count as waiting.
+pub fn heap_stats() -> Stats {
+    let (stats, blocked_bytes) = stats_and_blocked_bytes();
+    Stats { kept_bytes: stats.kept_bytes - blocked_bytes, waiting_bytes: stats.waiting_bytes + blocked_bytes, ..stats }
+}
+
+/// The same by what may be reused: only blocks that are held back count as waiting, and all free pages as kept.
 pub fn stats() -> Stats {
+    stats_and_blocked_bytes().0
+}
+
+fn stats_and_blocked_bytes() -> (Stats, usize) {
     let (live_bytes, cached_bytes, metadata_bytes) = (heap::live_bytes(), heap::cached_bytes(), meta::mapped_bytes());
-    let registry = registry::lock();
+    let registry = state::lock();
     let store = store::lock();
-    Stats {
+    let stats = Stats {
         mapped_bytes: store.mapped_bytes,
-        live_bytes: live_bytes + registry.live_pool_bytes(),
+        live_bytes: live_bytes + chunks::live_bytes(&registry),
         kept_bytes: store.kept_bytes() + cached_bytes,
-        waiting_bytes: registry.waiting_bytes,
+        waiting_bytes: reuse::waiting_bytes(&registry),
         metadata_bytes,
-        pinned_bytes: registry.totals.pinned_bytes,
-        regions: registry.totals.regions,
-        domains: registry.open_domains().count(),
-        foreign_regions: registry.foreign_regions,
-        foreign_reuses: registry.foreign_reuses,
+        pinned_bytes: registry.total().pinned_bytes,
+        regions: registry.total().regions,
+        domains: registry.domains().open_count(),
+        foreign_regions: registry.foreign_regions(),
+        foreign_reuses: sources::foreign_reuses(&registry),
         foreign_frees: heap::foreign_frees(),
-    }
+    };
+    (stats, store.blocked_bytes())
+}
+
+/// Panics unless the invariants of the span store, the thread heaps and the registry hold. No lock may be held.
+pub fn validate() {
+    heap::validate();
+    state::lock().validate();
 }
 
 /// The checked mode's last word.
@@ -263,7 +192,9 @@ pub(super) fn report_leases_at_exit_if_checked() {
             more => text::say(format_args!("{more} more regions are still leased at exit")),
         }
     }
-    if heap::checked::is_on() {
+    /// Relaxed: it only elects a thread.
+    static IS_INSTALLED: Isolated<AtomicBool> = Isolated(AtomicBool::new(false));
+    if heap::checked::is_on() && !IS_INSTALLED.swap(true, Relaxed) {
         // SAFETY: the handler is a function of this library.
         unsafe { libc::atexit(report) };
     }

@@ -1,53 +1,47 @@
 //! The registration cache: domains, their regions, and leases on those.
 //!
-//! One lock, the registry's, guards the state of every region. It is never held across a backend
-//! call; a domain's *turn* makes those one at a time. A hit takes neither: it publishes its lease in
-//! a slot of its own thread, and then checks that the region's gate is still open.
+//! One lock, the registry's, guards the state of every region. It is never held across a backend call; each domain's
+//! backend mutex makes those one at a time. A hit takes neither: it publishes its lease as a hazard pointer, and then
+//! checks that the region's gate is still open.
 //!
-//! Every region leaves the same way. It is *retired*, which closes its gate and needs no backend, and
-//! is *drained* by the next call that may call its backend, once it has no lease.
+//! Every region leaves the same way. It is *retired*, which closes its gate and needs no backend. Once it has no
+//! lease, the next call that may call its backend deregisters it.
+//!
+//! Each floor imports only those below it:
+//!
+//! | floor | job |
+//! |---|---|
+//! | `open`, `inspect`, `trim` | what spans the whole cache, or the heap too |
+//! | `sources` | who says that memory is going: the heap, other code's regions, `fork`, and time |
+//! | `pool` | opening, growing and closing pools, and their blocks' way in and out |
+//! | `ops` | acquire, release, deregister, reuse, close |
+//! | `policy` | how much to register; budgets; what to evict |
+//! | `memory` | what an address is: a block, a pool's chunk, static data, a watched mapping |
+//! | `state` | domains, regions and counted leases, under the one lock |
+//! | `index`, `hazard` | ways to find a region; hazard pointers |
+//! | `types` | the table of memory kinds, rights, backends, options, counters |
 
-mod abandon;
-mod access;
-mod acquire;
-mod budget;
-mod device;
-mod domain;
-mod drain;
-mod foreign;
-mod fork;
-mod freed;
-mod gate;
-mod hints;
-mod hit;
+mod hazard;
+mod index;
 mod inspect;
-mod intervals;
-mod lease;
-mod lifecycle;
-mod lookup;
-mod memo;
-mod miss;
-mod notifier;
-mod place;
+mod memory;
+mod open;
+mod ops;
+mod policy;
 mod pool;
-mod region;
-mod registry;
-mod slot;
-mod slot_table;
-mod upkeep;
-mod window;
+mod sources;
+mod state;
+mod trim;
+mod types;
 
-pub use abandon::Estate;
-pub use access::Access;
-pub use acquire::Mode;
-pub use device::{Device, Keys, Pinning, in_backend_call, within_backend_call};
-pub use domain::{AT_RELEASE, Domain, Flags, Limits, Options, Reuse, UNTIL_EVICTED};
-pub use foreign::Foreign;
-pub use hit::Glance;
-pub use inspect::{
-    DomainStats, RegionInfo, RegionState, SpanInfo, SpanState, Stats, query, regions, spans, stats, total_stats,
+pub use inspect::{RegionInfo, heap_stats, query, regions, spans, stats, total_stats, validate};
+pub use memory::chunks::Pool;
+pub use ops::{FrontDoor, Lease, invalidate, make_room};
+pub use sources::Foreign;
+pub use state::Domain;
+pub(crate) use trim::apply_settings;
+pub use trim::trim;
+pub use types::{
+    AT_RELEASE, Access, Device, DomainStats, DropHook, Flags, Keys, Limits, Mode, Options, Pinning, PoolOptions,
+    RegionState, Reuse, SpanInfo, SpanState, Stats, UNTIL_EVICTED, in_backend_call, within_backend_call,
 };
-pub use lease::Lease;
-pub use pool::{Pool, PoolOptions};
-pub(crate) use upkeep::apply_settings;
-pub use upkeep::{invalidate, make_room, trim};

@@ -50,7 +50,7 @@ pub enum Fate {
     Kept,
     /// At the next chance.
     Due,
-    /// It was due, and the holder refused.
+    /// It was due, and something pins it. It merges only with its like, so that the memory around it can go.
     Blocked,
 }
 
@@ -94,7 +94,7 @@ pub struct Span {
     /// Zero unless the span holds small blocks.
     block_size: AtomicU32,
     state: AtomicU8,
-    /// Whether the holder must hear of this large block's `free`.
+    /// Whether the holder must hear of the `free` of this large block, or of any that is cut from this memory later.
     held: AtomicBool,
     /// Where the pages are thought to lie. It belongs to whoever has the span, or is under the store's lock.
     pub node: Cell<Node>,
@@ -199,6 +199,18 @@ impl Span {
 
     pub fn set_state(&self, state: State) {
         self.state.store(state as u8, Relaxed);
+    }
+
+    /// Under the store's lock, as is the next.
+    pub(super) fn is_blocked(&self) -> bool {
+        matches!(self.state(), State::Dirty | State::Held) && self.fate.get() == Fate::Blocked
+    }
+
+    /// Whether it would merge with such a free span beside it.
+    pub(super) fn merges_with(&self, state: State, node: Node, fate: Fate) -> bool {
+        self.state() == state
+            && state.index_node(self.node.get()) == state.index_node(node)
+            && self.is_blocked() == (fate == Fate::Blocked && state != State::Clean)
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use super::store::{self, Store};
 use super::{Span, State, Watch, map};
 use crate::os::meta::Slab;
-use crate::os::{Extent, Isolated};
+use crate::os::{Extent, Isolated, SLICE};
 use once_cell::race::OnceRef;
 
 /// Each is called with no lock held.
@@ -14,8 +14,12 @@ pub struct Holder {
     pub pool_freed: extern "C" fn(&'static Span, usize),
     /// The block in use at an address in a pool span.
     pub pool_block: fn(&'static Span, usize) -> Option<Extent>,
-    /// Whether these pages may leave. After a no, the holder calls [`Store::unblock`] in time.
-    pub may_release: fn(Extent) -> bool,
+    /// These pages are to leave. The holder begins to end whatever pins them.
+    pub clear: fn(Extent),
+    /// Of all that pins part of a range, what starts first. The holder calls [`Store::unblock`] once that has gone.
+    pub first_obstacle: fn(Extent) -> Option<Extent>,
+    /// Whether a transfer may be using part of a range, even one that pins nothing.
+    pub is_leased: fn(Extent) -> bool,
     /// Whether some of a range is registered, and would stay so if the blocks there were freed.
     pub stays_registered: fn(Extent) -> bool,
     /// Whether nothing at all is registered.
@@ -41,8 +45,24 @@ pub fn get() -> Option<&'static Holder> {
     HOLDS.holder.get()
 }
 
+pub(super) fn clear(range: Extent) {
+    get().inspect(|holder| (holder.clear)(range));
+}
+
+/// The first slices of a range whose pages must stay.
+pub(super) fn first_obstacle(range: Extent) -> Option<Extent> {
+    Some((get()?.first_obstacle)(range)?.round_out(SLICE).clip(range))
+}
+
+/// Whether all of these free pages may leave.
 pub(super) fn may_release(range: Extent) -> bool {
-    get().is_none_or(|holder| (holder.may_release)(range))
+    clear(range);
+    first_obstacle(range).is_none()
+}
+
+/// The same for the pages of a block in use.
+pub(super) fn may_move(block: Extent) -> bool {
+    may_release(block) && !get().is_some_and(|holder| (holder.is_leased)(block))
 }
 
 pub(super) fn stays_registered(range: Extent) -> bool {
@@ -85,6 +105,13 @@ pub fn hold(range: Extent) -> bool {
         unsafe { HOLDS.watches.put(unused) };
     }
     true
+}
+
+/// The same for a hold that may outlast those blocks. A large block that is cut from these spans later is held too.
+#[must_use]
+pub fn hold_beyond_free(range: Extent) -> bool {
+    store::lock().spans_in(range).for_each(|span| span.set_held(true));
+    hold(range)
 }
 
 /// Stops at the first span that needs a table when there is no `spare`.

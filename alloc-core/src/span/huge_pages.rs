@@ -221,6 +221,17 @@ pub(super) fn withdraw(range: Extent) {
     pages::advise_huge(Extent { start, end }, false);
 }
 
+/// Turns the huge pages that a range of the heap covers only in part into small ones, for good.
+pub fn split_around(range: Extent) {
+    for end in [range.start, range.end].into_iter().filter(|end| !end.is_multiple_of(HUGE_PAGE)) {
+        let inside = Extent::at(end.min(range.end - 1), 1).round_out(pages::size());
+        if map::span_at(inside.start).is_some() {
+            withdraw(inside);
+            pages::split_huge(inside.start);
+        }
+    }
+}
+
 /// Cancels the debts of the huge pages within a range that has no resident page left.
 pub(super) fn forget(range: Extent) {
     let mut ledger = LEDGER.lock();

@@ -13,6 +13,8 @@ impl Store {
     /// Takes back a large block. One that is beyond the bound by itself goes back whole.
     pub fn give_large(&mut self, span: &'static Span, state: State, policy: &Policy) -> &'static Span {
         let goes_back = state == State::Dirty && span.history.get().goes_back && policy.keep != usize::MAX;
+        // Whatever held it has had its say.
+        span.set_held(false);
         let fate = if goes_back || span.len() > policy.keep { Fate::Due } else { Fate::Kept };
         self.give_with_fate(span, state, fate, policy.now)
     }
@@ -106,7 +108,7 @@ pub fn trim() -> usize {
     policy::forget_limits();
     let mut store = store::lock();
     store.make_due(Fate::Kept);
-    store.unblock();
+    store.unblock_all();
     drop(store);
     let released = release_surplus();
     let next_long_run = || {
@@ -132,15 +134,39 @@ fn release_surplus() -> usize {
         let span = store.cut(range).span;
         drop(store);
         allowance = allowance.saturating_sub(range.len());
-        if holder::may_release(range) && release_pages(span) {
-            released += range.len();
-        } else {
+        holder::clear(range);
+        released += release_around_obstacles(span, |kept| {
             let mut store = store::lock();
+            // The obstacle may have gone since the holder named it.
             let fate = if store.unblocks == unblocks { Fate::Blocked } else { Fate::Due };
-            store.give_with_fate(span, state, fate, policy.now);
-        }
+            store.give_with_fate(kept, state, fate, policy.now);
+        });
     }
     released
+}
+
+/// Releases the parts of a span in transit that nothing pins, and returns their bytes. `keep` takes each other part.
+fn release_around_obstacles(span: &'static Span, keep: impl Fn(&'static Span)) -> usize {
+    let mut released = 0;
+    loop {
+        let rest = span.extent();
+        let (end, is_pinned) = match holder::first_obstacle(rest) {
+            None => (rest.end, false),
+            Some(obstacle) if obstacle.start > rest.start => (obstacle.start, false),
+            Some(obstacle) => (obstacle.end, true),
+        };
+        let front = (end < rest.end).then(store::lock_to_split).flatten().map(|mut store| store.split_front(span, end));
+        let (part, length) = (front.unwrap_or(span), end - rest.start);
+        // Without a descriptor to split with, the whole rest stays.
+        if !is_pinned && part.len() == length && release_pages(part) {
+            released += length;
+        } else {
+            keep(part);
+        }
+        if front.is_none() {
+            return released;
+        }
+    }
 }
 
 fn is_worth_unmapping(span: &Span) -> bool {

@@ -8,11 +8,7 @@ pub fn grow_large(span: &'static Span, length: usize, alignment: usize) -> Optio
     if grow::extend(span, length).is_some() {
         return Some(span);
     }
-    if span.len() < HUGE
-        || settings::pages_must_stay()
-        || pages::is_called_back()
-        || !holder::may_release(span.extent())
-    {
+    if span.len() < HUGE || settings::pages_must_stay() || pages::is_called_back() || !holder::may_move(span.extent()) {
         return None;
     }
     let mapping = grow::map_anywhere(length, alignment.max(SLICE))?;

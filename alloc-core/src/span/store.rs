@@ -1,12 +1,12 @@
 //! The one owner of all spans: splits them, hands them out, takes them back and merges them.
 //!
 //! Invariants, under the lock: spans do not overlap; each slice's map entry names its span; a free
-//! span is in `FreeSpans`; and no two adjacent free spans are alike in state and node.
+//! span is in `FreeSpans`; and no two adjacent free spans are alike in state, node and being blocked.
 
 use super::descriptor::{Fate, History, Leftovers};
 use super::free_spans::FreeSpans;
 use super::{HUGE, QueueAdapter, Request, Span, SpanQueue, State, holder, map};
-use crate::os::{Extent, Guard, Isolated, Lock, fork, meta, numa};
+use crate::os::{Extent, Guard, Isolated, Lock, SLICE, fork, meta, numa};
 
 /// The most descriptors that one operation takes.
 const SPARES_NEEDED: usize = 3;
@@ -151,7 +151,7 @@ impl Store {
             if source.state() != State::Clean {
                 dirty = Some(part.hull(dirty.unwrap_or(part)));
             }
-            held |= source.state() == State::Held;
+            held |= source.state() == State::Held || source.is_held();
             leftovers = leftovers.max(source.leftovers.get());
             if part == whole {
                 self.free.remove(source);
@@ -182,6 +182,7 @@ impl Store {
         self.free.resize(source, longer);
         if !shorter.is_empty() {
             let rest = self.describe(shorter, source.state());
+            rest.set_held(source.is_held());
             rest.fate.set(source.fate.get());
             rest.freed_at.set(source.freed_at.get());
             rest.leftovers.set(source.leftovers.get());
@@ -204,6 +205,18 @@ impl Store {
         span.set_extent(Extent::at(span.start(), length));
         map::point(tail.extent(), Some(tail));
         tail
+    }
+
+    /// Cuts off the start of a span that is the caller's, and returns it in the same state. Needs [`lock_to_split`].
+    pub fn split_front(&mut self, span: &'static Span, end: usize) -> &'static Span {
+        let front = self.describe(Extent { end, ..span.extent() }, span.state());
+        front.set_held(span.is_held());
+        front.leftovers.set(span.leftovers.get());
+        front.node.set(span.node.get());
+        front.history.set(span.history.get());
+        span.set_extent(Extent { start: end, ..span.extent() });
+        map::point(front.extent(), Some(front));
+        front
     }
 
     /// Adds the free range behind a large block to it, and returns the part of that which may not be zeros.
@@ -234,9 +247,9 @@ impl Store {
         }
         self.inherited_bytes -= span.inherited.take();
         span.is_from_huge.set(span.history.get().was_huge);
+        span.set_held(span.is_held() && state == State::Dirty);
         let (given, node) = (span.extent(), span.node.get());
-        let is_alike =
-            |other: &&Span| other.state() == state && state.index_node(other.node.get()) == state.index_node(node);
+        let is_alike = |other: &&Span| other.merges_with(state, node, fate);
         let like = |address| map::span_at(address).filter(is_alike);
         let neighbours = [like(given.start.wrapping_sub(1)), like(given.end)];
         let merged = neighbours.iter().flatten().fold(given, |merged, other| merged.hull(other.extent()));
@@ -247,6 +260,7 @@ impl Store {
                 self.free.remove(part);
             }
             keeper.leftovers.set(keeper.leftovers.get().max(part.leftovers.get()));
+            keeper.set_held(keeper.is_held() || part.is_held());
             map::point(part.extent(), Some(keeper));
             self.recycle(part);
         }
@@ -293,18 +307,37 @@ impl Store {
         span.set_state(state);
     }
 
-    /// Tells the store that the holder may now agree to a release that it refused.
-    pub fn unblock(&mut self) {
+    /// Tells the store that something which kept the pages of a range from leaving has gone.
+    pub fn unblock(&mut self, range: Extent) {
+        self.unblocks += 1;
+        let mut rest = range.round_out(SLICE);
+        while let Some(span) = map::first_span_in(rest) {
+            let part = rest.clip(span.extent());
+            if span.is_blocked() {
+                let state = span.state();
+                let unblocked = self.cut(if self.can_split() { part } else { span.extent() }).span;
+                self.give_with_fate(unblocked, state, Fate::Due, 0);
+            }
+            rest.start = part.end;
+        }
+    }
+
+    pub fn unblock_all(&mut self) {
         self.unblocks += 1;
         self.make_due(Fate::Blocked);
     }
 
     pub(super) fn make_due(&mut self, fate: Fate) {
         while let Some(span) = self.free.oldest(fate) {
-            self.free.remove(span);
-            span.fate.set(Fate::Due);
-            self.free.insert(span);
+            let state = span.state();
+            self.withdraw(span, State::InTransit);
+            self.give_with_fate(span, state, Fate::Due, span.freed_at.get());
         }
+    }
+
+    /// The free memory that would have gone back, but that something pins.
+    pub fn blocked_bytes(&self) -> usize {
+        self.free.bytes(Fate::Blocked)
     }
 
     /// Freed memory whose pages have not gone back, but for what the threads' caches have.

@@ -17,8 +17,7 @@ impl Store {
                 assert!(map::span_at(slice).is_some_and(|found| core::ptr::eq(found, span)), "{slice:#x} is mismapped");
                 assert_eq!(map::tag(slice), 0, "a free slice has a tag");
             }
-            let node = |span: &Span| state.index_node(span.node.get());
-            let is_alike = |next: &Span| next.state() == state && node(next) == node(span);
+            let is_alike = |next: &Span| next.merges_with(state, span.node.get(), span.fate.get());
             assert!(!map::span_at(extent.end).is_some_and(is_alike), "{extent:x?} is not merged with the next span");
             *if state == State::Clean { &mut clean_bytes } else { &mut bytes[span.fate.get() as usize] } += span.len();
         }

@@ -66,7 +66,7 @@ impl Sample {
     }
 
     pub fn next(&self, elapsed_ms: u64) -> Self {
-        let (heap, cache) = (register::stats(), register::total_stats());
+        let (heap, cache) = (register::heap_stats(), register::total_stats());
         let levels = Levels {
             resident_bytes: resident_bytes().unwrap_or(0),
             mapped_bytes: heap.mapped_bytes as u64,

@@ -123,8 +123,12 @@ impl Domain {
     pub fn new<B: Backend>(backend: B, options: Options) -> Result<Self> {
         let (max_region_length, capacity) = (backend.max_region_length(), backend.max_regions());
         let backend = Boxed(Box::into_raw(Box::new(backend)));
-        let device =
-            Device { max_region_length, capacity, ..Device::new(register::<B>, deregister::<B>, backend.0.cast()) };
+        let device = Device {
+            max_region_length,
+            capacity,
+            may_hide_pages: true,
+            ..Device::new(register::<B>, deregister::<B>, backend.0.cast())
+        };
         // SAFETY: the functions expect this context and do not unwind; it is `Send`, and the domain owns it.
         Self::adopt(unsafe { register::Domain::open(device, &options.to_core()?) }, backend)
     }

@@ -10,7 +10,7 @@ pub(crate) use options::or_default;
 pub use options::{Limits, Options, Reuse};
 
 use crate::{Error, Rejected, Result};
-use rdmalloc_core::register::{self, Estate};
+use rdmalloc_core::register::{self, DropHook};
 use std::mem::ManuallyDrop;
 use std::panic::{self, AssertUnwindSafe};
 use std::{fmt, ptr};
@@ -130,11 +130,11 @@ fn contain_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
 impl Drop for Domain {
     fn drop(&mut self) {
         unsafe extern "C" fn dispose(owner: usize) {
-            // SAFETY: the core disposes of an estate once.
+            // SAFETY: the core runs a hook once.
             contain_panic(|| drop(unsafe { owner_at(owner) }));
         }
         // SAFETY: the owner is `Send`, and this was the only handle.
-        unsafe { self.core.abandon(Estate { dispose, context: self.owner }) }
+        unsafe { self.core.abandon(DropHook { run: dispose, context: self.owner }) }
     }
 }
 

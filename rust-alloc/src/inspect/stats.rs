@@ -91,7 +91,7 @@ counters! {
 /// The counters of the heap.
 #[must_use]
 pub fn stats() -> Stats {
-    Stats::from_core(register::stats())
+    Stats::from_core(register::heap_stats())
 }
 
 /// The sum over all domains, closed ones too, with the process's budget.

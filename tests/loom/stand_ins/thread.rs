@@ -49,8 +49,8 @@ impl Key {
     }
 }
 
-/// Only a turn is ever waited for, as rdmalloc's own threads do not start.
-fn as_turn(word: &dyn core::any::Any) -> Option<&sync::AtomicU32> {
+/// Only a mutex is ever waited for, as rdmalloc's own threads do not start.
+fn as_mutex(word: &dyn core::any::Any) -> Option<&sync::AtomicU32> {
     word.downcast_ref()
 }
 
@@ -58,13 +58,13 @@ fn as_turn(word: &dyn core::any::Any) -> Option<&sync::AtomicU32> {
 pub fn wait_while(word: &dyn core::any::Any, value: u32, _: Option<u64>) {
     let (mutex, sleepers) = execution::futex();
     let held = mutex.lock().unwrap();
-    if as_turn(word).unwrap().load(sync::Ordering::SeqCst) == value {
+    if as_mutex(word).unwrap().load(sync::Ordering::SeqCst) == value {
         drop(sleepers.wait(held));
     }
 }
 
 pub fn wake_one(word: &dyn core::any::Any) {
-    if as_turn(word).is_some() {
+    if as_mutex(word).is_some() {
         let (mutex, sleepers) = execution::futex();
         let _held = mutex.lock().unwrap();
         sleepers.notify_one();

@@ -89,7 +89,7 @@ unsafe extern "C" fn rdmalloc_domain_open(
         open(options, output, |options| {
             let RawBackend { reg, dereg } = WithSize::read(backend)?;
             let (reg, dereg) = given(reg.zip(dereg), "the backend, its reg or its dereg is NULL")?;
-            Domain::open(Device::new(reg, dereg, context), options)
+            Domain::open(Device { may_hide_pages: true, ..Device::new(reg, dereg, context) }, options)
         })
     }
 }

@@ -46,5 +46,5 @@ unsafe extern "C" fn rdmalloc_domain_get_stats(domain: Handle, stats: *mut WithS
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdmalloc_get_stats(stats: *mut WithSize<Stats>) -> c_int {
     // SAFETY: the header's contract.
-    answer(|| unsafe { WithSize::write(stats, || Ok(register::stats())) })
+    answer(|| unsafe { WithSize::write(stats, || Ok(register::heap_stats())) })
 }

@@ -6,7 +6,7 @@ use core::ffi::{c_int, c_uint};
 use core::mem::MaybeUninit;
 use core::slice;
 use rdmalloc_core::os::Error;
-use rdmalloc_core::register::{self, Access, Domain, Glance, Lease, Mode};
+use rdmalloc_core::register::{self, Access, Domain, FrontDoor, Lease, Mode};
 
 type Output<'a> = Option<&'a mut MaybeUninit<Lease>>;
 
@@ -25,34 +25,9 @@ extern "C" fn rdmalloc_acquire(
     access: c_uint,
     output: Output<'_>,
 ) -> c_int {
-    #[cold]
-    #[inline(never)]
-    extern "C" fn after_mistake(domain: &'static Domain, access: c_uint, output: Output<'_>) -> c_int {
-        // The range comes back from the slot, so that the hit need not keep it in registers.
-        let (start, length) = domain.retract();
-        after_miss(Some(domain), core::ptr::with_exposed_provenance(start), length, access, output)
-    }
-    #[inline(never)]
-    extern "C" fn after_miss(
-        domain: Handle,
-        address: *const u8,
-        length: usize,
-        access: c_uint,
-        output: Output<'_>,
-    ) -> c_int {
-        let Some(place) = output else { return acquire(domain, address, length, access, 0, None) };
-        match domain.and_then(|domain| domain.glance_at_small(address.addr(), length, access)) {
-            Some(lease) => granted(place, lease),
-            None => acquire(domain, address, length, access, 0, Some(place)),
-        }
-    }
     match (domain, output) {
-        (Some(named), Some(place)) => match named.glance(address.expose_provenance(), length, access) {
-            Glance::Hit(lease) => granted(place, lease),
-            Glance::Miss => after_miss(domain, address, length, access, Some(place)),
-            Glance::Mistaken => after_mistake(named, access, Some(place)),
-        },
-        (_, output) => after_miss(domain, address, length, access, output),
+        (Some(domain), Some(place)) => domain.acquire_through(address, length, access, Door(place), |status| status),
+        (_, output) => acquire(domain, address, length, access, 0, output),
     }
 }
 
@@ -68,10 +43,23 @@ extern "C" fn rdmalloc_acquire_with(
     acquire(domain, address, length, access, flags, output)
 }
 
-#[inline(always)]
-fn granted(place: &mut MaybeUninit<Lease>, lease: Lease) -> c_int {
-    place.write(lease);
-    0
+/// The caller's place for the lease.
+#[repr(transparent)]
+struct Door<'a>(&'a mut MaybeUninit<Lease>);
+
+impl FrontDoor for Door<'_> {
+    type Answer = c_int;
+
+    #[inline(always)]
+    fn grant(self, lease: Lease) -> c_int {
+        self.0.write(lease);
+        0
+    }
+
+    #[inline(always)]
+    fn acquire_slowly(self, domain: &'static Domain, address: *const u8, length: usize, access: c_uint) -> c_int {
+        acquire(Some(domain), address, length, access, 0, Some(self.0))
+    }
 }
 
 #[inline(never)]

@@ -1,0 +1,260 @@
+//! One registered piece of a pool, and the tables that say what lies where in it.
+//!
+//! Each block has a mark, at its first line. The mark alone says that the block exists, so a look-up
+//! needs no lock: the other tables only lead it to a mark, and may be out of date.
+
+use super::Pool;
+use super::shape::{self, LINE, UNIT};
+use super::units::FreeUnits;
+use crate::os::{Extent, meta};
+use crate::register::state::{Locked, Region};
+use crate::register::types::Keys;
+use crate::span::{Span, map};
+use core::alloc::Layout;
+use core::cell::Cell;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
+use intrusive_collections::LinkedListLink;
+
+/// The state of the block that starts at a line; zero if the program has none there.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Mark(u8);
+
+impl Mark {
+    pub const NONE: Self = Self(0);
+    /// The low bits are this for a large block, and otherwise the class plus one.
+    const LARGE: u8 = 63;
+    /// A lease or a region of its own may lie over it.
+    const HELD: u8 = 64;
+    /// It is freed, and held back.
+    const WAITING: u8 = 128;
+
+    #[inline(always)]
+    pub fn in_use(class: Option<usize>) -> Self {
+        Self(class.map_or(Self::LARGE, |class| class as u8 + 1))
+    }
+
+    pub fn waiting(self) -> Self {
+        Self(self.0 | Self::WAITING)
+    }
+
+    /// The class of a small block that is in use, and that nothing holds.
+    #[inline(always)]
+    pub fn unheld_class(self) -> Option<usize> {
+        Some(usize::from(self.0).wrapping_sub(1)).filter(|&class| class < super::classes::CLASS_COUNT)
+    }
+
+    #[inline]
+    pub fn class(self) -> Option<usize> {
+        Self(self.0 & Self::LARGE).unheld_class()
+    }
+
+    #[inline]
+    pub fn is_in_use(self) -> bool {
+        self != Self::NONE && !self.is_waiting()
+    }
+
+    pub fn is_held(self) -> bool {
+        self.0 & Self::HELD != 0
+    }
+
+    #[inline]
+    pub fn is_waiting(self) -> bool {
+        self.0 & Self::WAITING != 0
+    }
+}
+
+/// What is known of a run, at its first unit. The cells and the link are under the pool's lock.
+pub struct Run {
+    /// Both are zero until the unit first starts a run.
+    pub(super) block_length: AtomicUsize,
+    pub(super) length: AtomicUsize,
+    pub(super) chunk: Cell<Option<&'static Chunk>>,
+    pub(super) offset: Cell<usize>,
+    /// A bit for each of its blocks that is in the stock.
+    pub(super) vacant: Cell<u64>,
+    pub(super) link: LinkedListLink,
+}
+
+// SAFETY: the fields that are not atomic are under the pool's lock.
+unsafe impl Sync for Run {}
+
+/// Records and their tables are never freed, and serve later chunks. The atomics are relaxed: each is
+/// written before a block that it describes is handed out, and a mark belongs to its block's owner.
+pub struct Chunk {
+    start: AtomicUsize,
+    end: AtomicUsize,
+    pool: AtomicPtr<Pool>,
+    region: AtomicPtr<Region>,
+    marks: &'static [AtomicU8],
+    /// For each unit, the first one of the run that it was last in.
+    pub(super) run_starts: &'static [AtomicU32],
+    pub(super) runs: &'static [Run],
+    /// These two are under the pool's lock.
+    pub(super) free_units: FreeUnits,
+    pub(super) link: LinkedListLink,
+    pub(super) next_spare: Locked<Option<&'static Chunk>>,
+}
+
+// SAFETY: the fields that are not `Sync` are under the pool's lock.
+unsafe impl Sync for Chunk {}
+
+/// # Safety
+/// All zeros is a valid `T`.
+unsafe fn table<T>(length: usize) -> Option<&'static [T]> {
+    let layout = Layout::array::<T>(length).ok()?.align_to(LINE).ok()?.pad_to_align();
+    // SAFETY: the memory is ours for good, and valid by the caller's promise.
+    Some(unsafe { core::slice::from_raw_parts(meta::zeroed(layout)?.cast().as_ptr(), length) })
+}
+
+impl Chunk {
+    /// A record for chunks of up to this length. It may map, so no lock may be held.
+    pub(super) fn new(capacity: usize) -> Option<&'static Self> {
+        let units = capacity / UNIT;
+        // SAFETY: these are integers, options of references, and links, which `Stock` resets before use.
+        let (marks, run_starts, runs, words) =
+            unsafe { (table(capacity / LINE)?, table(units)?, table(units)?, table(units.div_ceil(64))?) };
+        let (start, end, pool, region, link, next_spare) = Default::default();
+        let free_units = FreeUnits::new(words);
+        meta::leak(Self { start, end, pool, region, marks, run_starts, runs, free_units, link, next_spare })
+    }
+
+    pub(super) fn capacity(&self) -> usize {
+        self.runs.len() * UNIT
+    }
+
+    /// Begins a new life, as the record of a span.
+    pub fn attach(&'static self, span: &Span, pool: &'static Pool, region: &'static Region) {
+        self.start.store(region.extent().start, Relaxed);
+        self.end.store(region.extent().end, Relaxed);
+        self.pool.store(ptr::from_ref(pool).cast_mut(), Relaxed);
+        self.region.store(ptr::from_ref(region).cast_mut(), Relaxed);
+        span.pool.store(ptr::from_ref(self).cast_mut().cast(), Release);
+    }
+
+    #[inline(always)]
+    pub fn of(span: &Span) -> Option<&'static Self> {
+        // SAFETY: null, or a record that `attach` has released, which lives for good.
+        unsafe { span.pool.load(Acquire).cast::<Self>().as_ref() }
+    }
+
+    pub fn at(address: usize) -> Option<&'static Self> {
+        Self::of(map::span_at(address)?)
+    }
+
+    pub fn extent(&self) -> Extent {
+        Extent { start: self.start.load(Relaxed), end: self.end.load(Relaxed) }
+    }
+
+    #[inline(always)]
+    pub fn pool(&self) -> &'static Pool {
+        // SAFETY: a record is reached only after `attach`, and pools live for good.
+        unsafe { &*self.pool.load(Relaxed) }
+    }
+
+    #[inline(always)]
+    pub fn region(&self) -> &'static Region {
+        // SAFETY: as in `pool`.
+        unsafe { &*self.region.load(Relaxed) }
+    }
+
+    /// The place at which a block may start, if this is one.
+    #[inline(always)]
+    pub fn block_starting_at(&'static self, address: usize) -> Option<Block> {
+        let offset = address.wrapping_sub(self.start.load(Relaxed));
+        (offset.is_multiple_of(LINE) && offset / LINE < self.marks.len()).then_some(Block { chunk: self, offset })
+    }
+
+    /// The block around an address, if it has a mark.
+    #[inline]
+    fn marked_block(&'static self, address: usize) -> Option<Block> {
+        let offset = address.wrapping_sub(self.start.load(Relaxed));
+        let first_unit = self.run_starts.get(offset / UNIT)?.load(Relaxed) as usize;
+        let into_run = offset - first_unit * UNIT;
+        let into_block = into_run.checked_rem(self.runs[first_unit].block_length.load(Relaxed))?;
+        let block = self.block_starting_at(address - into_block)?;
+        (block.mark() != Mark::NONE && into_block < block.len()).then_some(block)
+    }
+
+    #[inline]
+    pub fn block_in_use(&'static self, address: usize) -> Option<Block> {
+        self.marked_block(address).filter(|block| block.mark().is_in_use())
+    }
+
+    /// The blocks that overlap a range, and are in use or waiting.
+    pub(super) fn blocks_in(&'static self, range: Extent) -> impl Iterator<Item = Block> {
+        let mut rest = range.clip(self.extent());
+        let mut first = self.marked_block(rest.start).filter(|_| !rest.is_empty());
+        core::iter::from_fn(move || {
+            let starts = (rest.start.next_multiple_of(LINE)..rest.end).step_by(LINE);
+            let mut later = starts.filter_map(|start| self.block_starting_at(start));
+            let block = first.take().or_else(|| later.find(|block| block.mark() != Mark::NONE))?;
+            rest.start = block.extent().end.max(block.address() + LINE);
+            Some(block)
+        })
+    }
+}
+
+/// A place in a chunk at which a block starts, or may.
+#[derive(Clone, Copy)]
+pub struct Block {
+    pub chunk: &'static Chunk,
+    pub(super) offset: usize,
+}
+
+impl Block {
+    #[inline(always)]
+    fn address(self) -> usize {
+        self.chunk.start.load(Relaxed) + self.offset
+    }
+
+    #[inline(always)]
+    pub fn mark(self) -> Mark {
+        Mark(self.chunk.marks[self.offset / LINE].load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub(super) fn set_mark(self, mark: Mark) {
+        self.chunk.marks[self.offset / LINE].store(mark.0, Relaxed);
+    }
+
+    /// For a block that has a mark.
+    #[inline]
+    fn len(self) -> usize {
+        let of_run = || self.chunk.runs[self.offset / UNIT].length.load(Relaxed);
+        self.mark().class().map_or_else(of_run, shape::block_length)
+    }
+
+    #[inline]
+    pub fn extent(self) -> Extent {
+        Extent::at(self.address(), self.len())
+    }
+
+    /// Has its `free` look for leases and regions. It does nothing to a block that is not in use.
+    #[inline]
+    pub fn hold(self) {
+        let held = |mark: u8| (Mark(mark).is_in_use() && !Mark(mark).is_held()).then_some(mark | Mark::HELD);
+        let _ = self.chunk.marks[self.offset / LINE].fetch_update(Relaxed, Relaxed, held);
+    }
+
+    #[inline(always)]
+    pub(super) fn keys(self) -> Keys {
+        // SAFETY: they were written before the chunk joined its pool, and it stays while it has a block.
+        unsafe { self.chunk.region().keys_unlocked() }
+    }
+
+    /// Gives the program a block that is out of the stock.
+    #[inline(always)]
+    pub fn hand_out(self, class: Option<usize>) -> (NonNull<u8>, Keys) {
+        debug_assert!(self.mark() == Mark::NONE);
+        self.set_mark(Mark::in_use(class));
+        // SAFETY: no span is at zero.
+        (unsafe { NonNull::new_unchecked(Extent::at(self.address(), 0).as_ptr()) }, self.keys())
+    }
+}
+
+/// The block in use at an address in a pool span.
+pub fn block_in_use(span: &'static Span, address: usize) -> Option<Extent> {
+    Chunk::of(span)?.block_in_use(address).map(Block::extent)
+}

@@ -1,0 +1,133 @@
+//! A pool's memory, and its blocks' way in and out. Nothing here calls a backend.
+//!
+//! A pool is a few [`Chunk`]s, each a heap span with one region. Its [`Stock`] cuts them into
+//! blocks, and each thread keeps some of those in a cache. A peer may write anywhere in a
+//! chunk, so all that is known about a block lies in metadata.
+//!
+//! A pool's lock nests inside the registry's. A forked child never takes it: there an inherited pool
+//! hands nothing out, and takes nothing back.
+
+mod cache;
+mod chunk;
+mod classes;
+mod held;
+mod records;
+mod shape;
+mod stock;
+mod units;
+
+pub use chunk::{Block, Chunk, Mark, block_in_use};
+pub use classes::MAX_SMALL;
+pub use held::{hold_blocks, restock_waiting};
+pub use records::{Setup, disown, live_bytes};
+pub use shape::{MAX_CHUNK, Shape, UNIT};
+pub use stock::{ChunkList, Stock};
+
+use crate::os::{Error, Lock, Mutex};
+use crate::register::state::Locked;
+use crate::register::types::Keys;
+use cache::Caches;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
+
+/// A record is never freed, so a thread that comes late finds a closed pool, or a new one.
+#[repr(C)]
+pub struct Pool {
+    /// First, so that the line that every call reads is far from the lock.
+    caches: Caches,
+    stock: Lock<Stock>,
+    /// The bytes that are out of the stock. Relaxed: it changes under the stock's lock.
+    lent_bytes: AtomicUsize,
+    /// Relaxed: it is set while the child has one thread.
+    is_inherited: AtomicBool,
+    /// Held to add or remove chunks. It comes before the domain's backend mutex.
+    pub(in crate::register) growth_mutex: Mutex,
+    /// `None` while it is closed.
+    setup: Locked<Option<Setup>>,
+    /// In blocks that are freed and held back.
+    waiting_bytes: Locked<usize>,
+    older: Locked<Option<&'static Pool>>,
+}
+
+impl Pool {
+    /// A small block from the calling thread's cache, with no lock.
+    #[inline(always)]
+    pub fn try_allocate(&self, length: usize, alignment: usize) -> Option<(NonNull<u8>, Keys)> {
+        let class = shape::class_for(length, alignment)?;
+        let block = self.caches.enter_own()?.pop(class)?;
+        Some(block.hand_out(Some(class)))
+    }
+
+    /// Takes a freed block into the calling thread's cache, if it is small, nothing holds it and there is room.
+    #[inline(always)]
+    pub(in crate::register) fn try_free(&self, block: Block, mark: Mark) -> bool {
+        mark.unheld_class().is_some_and(|class| {
+            block.set_mark(Mark::NONE);
+            self.caches.enter_own().is_some_and(|visit| visit.push(class, block))
+        })
+    }
+
+    /// A block from the stock. The thread's cache gets some more of its class.
+    pub(in crate::register) fn take_from_stock(&self, shape: Shape) -> Option<Block> {
+        let cache = shape.class.and_then(|_| self.caches.own_or_new());
+        self.with_stock(|stock| {
+            let block = stock.take(shape)?;
+            if let Some((cache, class)) = cache.zip(shape.class) {
+                cache.refill(stock, class);
+            }
+            Some(block)
+        })
+    }
+
+    /// Takes back a block that nothing holds, and with it half of the thread's cache of its class.
+    pub(in crate::register) fn give_to_stock(&self, block: Block, mark: Mark) {
+        block.set_mark(Mark::NONE);
+        if self.is_inherited() {
+            return;
+        }
+        let cache = mark.class().and_then(|_| self.caches.own_or_new());
+        self.with_stock(|stock| {
+            if let Some((cache, class)) = cache.zip(mark.class()) {
+                cache.spill(stock, class);
+            }
+            stock.give(block, mark.class());
+        });
+    }
+
+    pub(in crate::register) fn with_stock<T>(&self, work: impl FnOnce(&mut Stock) -> T) -> T {
+        let mut stock = self.stock.lock();
+        let result = work(&mut stock);
+        self.lent_bytes.store(stock.lent_bytes, Relaxed);
+        result
+    }
+
+    /// The same, once every thread's cache has been emptied into the stock. It waits, so no lock may be held.
+    pub(in crate::register) fn with_recalled_stock<T>(&self, work: impl FnOnce(&mut Stock) -> T) -> T {
+        self.caches.recall(|caches| {
+            self.with_stock(|stock| {
+                caches.empty_into(stock);
+                work(stock)
+            })
+        })
+    }
+
+    /// The keys of any address in one of its blocks.
+    pub fn keys(&self, address: *const u8) -> Result<Keys, Error> {
+        self.check_not_inherited()?;
+        let chunk = Chunk::at(address.addr()).filter(|chunk| ptr::eq(chunk.pool(), self));
+        let block = chunk.and_then(|chunk| chunk.block_in_use(address.addr()));
+        block.map(Block::keys).ok_or(Error::new(libc::ENOENT, "the address is in no block of this pool"))
+    }
+
+    pub(in crate::register) fn is_inherited(&self) -> bool {
+        self.is_inherited.load(Relaxed)
+    }
+
+    pub(in crate::register) fn check_not_inherited(&self) -> Result<(), Error> {
+        match self.is_inherited() {
+            true => Err(Error::new(libc::EPERM, "the pool belongs to the parent of this forked process")),
+            false => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! What an address is: part of a heap block, of a pool's block, of static data, or of a watched mapping.
+
+pub mod chunks;
+pub mod notifier;
+mod place;
+
+pub use place::{Place, Request, find_static_data};

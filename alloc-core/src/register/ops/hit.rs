@@ -1,0 +1,97 @@
+//! Acquires that take no lock and write no shared cache line. No argument is trusted: a bad one matches no region.
+
+use super::release::{self, Lease};
+use crate::os::Extent;
+use crate::register::hazard::{Hazard, ThreadSlot};
+use crate::register::memory::Place;
+use crate::register::state::{self, Domain, Region};
+use crate::register::types::Access;
+use crate::span::map;
+
+pub(super) enum Attempt {
+    Hit(Lease),
+    Miss,
+    /// The thread's slot holds a region that does not serve the request.
+    Mistaken,
+}
+
+/// The usual hit, in a large block.
+#[inline(always)]
+pub(super) fn try_large(domain: &Domain, start: usize, length: usize, access_bits: u32) -> Attempt {
+    let Some(region) = domain.by_slice.get(start) else { return Attempt::Miss };
+    let Some(thread) = ThreadSlot::current() else { return Attempt::Miss };
+    let range = Extent { start, end: start.wrapping_add(length) };
+    try_region(domain, thread, region, range, access_bits, || region.gate.admits(thread.user()))
+}
+
+/// The usual hit in a small block: one that is held already.
+#[inline(always)]
+pub(super) fn try_small(domain: &Domain, start: usize, length: usize, access_bits: u32) -> Option<Lease> {
+    let span = map::span_at(start)?;
+    let (watch, index) = (span.watch()?, span.block_index(start));
+    let (block, range) = (span.block(index), Extent { start, end: start.wrapping_add(length) });
+    let region = domain.by_hash.candidates(block.start).next().filter(|region| region.belongs_to(domain))?;
+    let thread = ThreadSlot::current().filter(|_| watch.held.contains(index) && range.end <= block.end)?;
+    try_region(domain, thread, region, range, access_bits, || region.gate.admits(thread.user())).or_retract(thread)
+}
+
+/// Every other hit: in a pool or static data, with other rights than the slice's region has, by
+/// a thread that is new to the region, or beside leases that the thread holds already.
+pub(super) fn search(domain: &Domain, range: Extent, place: Place, access: Access) -> Option<Lease> {
+    let first = match place {
+        Place::Large(..) => domain.by_slice.get(range.start),
+        Place::Pooled(block) => Some(block.chunk.region()),
+        Place::Small(..) | Place::Static(_) => None,
+        Place::NewChunk | Place::Watched | Place::Unknown => return None,
+    };
+    let candidates = first.into_iter().chain(domain.by_hash.candidates(place.hash_key(range, access)));
+    let candidates = candidates.chain(core::iter::once_with(|| domain.implicit.get()).flatten());
+    // An old entry may lead to another domain's region, whose closing a hazard would get in the way of.
+    for region in candidates.filter(|region| region.belongs_to(domain) && region.grants(access.bits())) {
+        let thread = place.try_hold().then(state::own_slot)??.vacant()?;
+        let enter =
+            || region.gate.enter(thread.bit()) && (!place.needs_exact_bounds(access) || region.extent() == range);
+        if let Some(lease) = try_region(domain, thread, region, range, access.bits(), enter).or_retract(thread) {
+            return Some(lease);
+        }
+    }
+    None
+}
+
+/// The protocol of every hit: publish the hazard, pass the gate, and only then believe the region's record.
+#[inline(always)]
+fn try_region(
+    domain: &Domain,
+    thread: &'static ThreadSlot,
+    region: &'static Region,
+    range: Extent,
+    access_bits: u32,
+    pass_gate: impl FnOnce() -> bool,
+) -> Attempt {
+    let Some(ticket) = thread.slot.publish(Hazard { region: region.address(), range }) else { return Attempt::Miss };
+    // SAFETY: it is called only once the gate has let the slot's thread in.
+    let keys = || unsafe { region.keys_unlocked() };
+    if pass_gate()
+        && region.belongs_to(domain)
+        && region.grants(access_bits)
+        && !range.is_empty()
+        && Extent::at(keys().addr.addr(), keys().length).contains(range)
+    {
+        domain.hits.count(thread);
+        return Attempt::Hit(Lease::in_slot(keys(), &thread.slot, ticket, region));
+    }
+    crate::os::unlikely();
+    Attempt::Mistaken
+}
+
+impl Attempt {
+    #[inline(always)]
+    fn or_retract(self, thread: &ThreadSlot) -> Option<Lease> {
+        match self {
+            Attempt::Hit(lease) => return Some(lease),
+            Attempt::Mistaken => release::retract(&thread.slot),
+            Attempt::Miss => {}
+        }
+        None
+    }
+}

@@ -1,0 +1,83 @@
+//! Finds a region under the lock, and leaves the way there for hits.
+
+use crate::heap::checked;
+use crate::os::{Extent, SLICE};
+use crate::register::index::Query;
+use crate::register::memory::{Place, Request};
+use crate::register::policy::slack;
+use crate::register::state::{CountedLease, Domain, Region, Registry, Stage, lane};
+use crate::register::types::{Found, Keys, Kinds, kinds_where};
+use core::ptr;
+
+/// Begins a lease on a cached region that serves the request, and returns its keys.
+pub fn lease_cached(registry: &mut Registry, domain: &Domain, request: &Request, lease: &CountedLease) -> Option<Keys> {
+    let region = find(registry, domain, request)?;
+    slack::note_use(registry, domain, region, request.range);
+    remember(registry, domain, region, request, Extent::at(request.range.start, 1));
+    registry.count(domain, |stats| stats.hits += 1);
+    registry.begin_lease(lease, region, request.range, request.mode.loose);
+    Some(region.keys(registry))
+}
+
+fn find(registry: &Registry, domain: &Domain, request: &Request) -> Option<&'static Region> {
+    const SHARED: Kinds = kinds_where!(rules => rules.found.is_shared());
+    /// How many regions with too much slack are passed over.
+    const TRIES: usize = 8;
+    let Request { range, place, access, mode } = *request;
+    let kinds = domain.kinds(registry).and(place.trusted_kinds());
+    let kinds = if mode.exact { kinds.except(SHARED) } else { kinds.and(SHARED) };
+    kinds.iter().find_map(|kind| {
+        let query = Query::containing(lane(kind, access.for_cache()), range);
+        // Of the regions that start with the range, the shortest comes first.
+        let tightest = || domain.serving(registry).search(query.starting_from(range.start)).take(1);
+        if mode.exact || place.needs_exact_bounds(access) {
+            return tightest().find(|region| region.extent() == range);
+        }
+        let mut candidates = domain.serving(registry).search(query).take(TRIES).chain(tightest());
+        candidates.find(|region| slack::may_lease(registry, domain, region, range))
+    })
+}
+
+/// Lets the next such request find the region without the lock. `slices` are those that may lead to it.
+pub fn remember(registry: &Registry, domain: &Domain, region: &'static Region, request: &Request, slices: Extent) {
+    match region.life(registry).kind.rules().found {
+        Found::Never | Found::WhenUnleased | Found::UnderLock | Found::ByChunk => return,
+        Found::ByDomain => return domain.implicit.set(region),
+        // Outside the heap and the executable, a hit takes the lock.
+        Found::BySlice | Found::ByHash if matches!(request.place, Place::Watched | Place::Unknown) => return,
+        Found::BySlice if !checked::is_on() => {
+            // Two regions that share a slice must not take its entry from each other at every acquire.
+            if slices == region.extent() || domain.by_slice.get(slices.start).is_none() {
+                domain.by_slice.each(slices, |entry| {
+                    if entry.get().is_none_or(|old| old.grants(region.access().bits())) {
+                        entry.set(region);
+                    }
+                });
+            }
+            if domain.by_slice.get(request.range.start).is_some_and(|found| ptr::eq(found, region)) {
+                return;
+            }
+        }
+        Found::BySlice | Found::ByHash => {}
+    }
+    let key = request.place.hash_key(request.range, request.access);
+    domain.by_hash.insert(key, region, |key, region| may_lead_to_hit(registry, domain, key, region));
+}
+
+/// Whether an entry of a domain's hash index is still of use.
+pub fn may_lead_to_hit(registry: &Registry, domain: &Domain, key: usize, region: &Region) -> bool {
+    let is_near = region.extent().overlaps(Extent::at(key, 2 * SLICE));
+    region.life(registry).stage == Stage::Active && region.belongs_to(domain) && is_near
+}
+
+/// Retires the regions that a new one makes useless.
+pub fn supersede(registry: &mut Registry, domain: &Domain, new: &'static Region) {
+    let (extent, lane) = (new.extent(), lane(new.life(registry).kind, new.access()));
+    let mut query = Query::overlapping(lane, extent).starting_from(extent.start);
+    // As none contains another, those that start later end later.
+    while let Some(old) = domain.serving(registry).next(&mut query).filter(|old| extent.contains(old.extent())) {
+        if !ptr::eq(old, new) && old.life(registry).kind.rules().found != Found::ByChunk {
+            registry.retire(old);
+        }
+    }
+}

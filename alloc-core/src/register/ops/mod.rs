@@ -1,0 +1,20 @@
+//! What calls on a domain or a lease do. Only this floor calls backends, and only through [`Backend`].
+
+mod acquire;
+mod backend;
+mod close;
+mod due;
+mod hit;
+mod lookup;
+mod miss;
+pub mod owners;
+mod release;
+pub mod reuse;
+mod upkeep;
+
+pub use acquire::FrontDoor;
+pub use backend::{Backend, NotDeregistered, find_out_if_hiding};
+pub use close::dismiss_threads;
+pub use due::{Permit, do_due};
+pub use release::Lease;
+pub use upkeep::{invalidate, make_room, retire_unleased};

@@ -1,0 +1,184 @@
+//! Leases as callers have them, and their release.
+
+use super::{NotDeregistered, Permit, do_due, reuse};
+use crate::os::{Error, Extent, clock, errno, text};
+use crate::register::hazard::Slot;
+use crate::register::policy::evict;
+use crate::register::state::{self, CountedLease, Region, Registry, Stage};
+use crate::register::types::{Ends, Keys};
+use core::ffi::c_void;
+use core::ptr;
+use core::sync::atomic::Ordering::Relaxed;
+
+/// `rdmalloc_lease`. Its bytes may be copied, and one of the copies released.
+#[derive(Debug)]
+#[repr(C)]
+#[must_use]
+pub struct Lease {
+    pub keys: Keys,
+    /// The address of its slot; zero for an empty range.
+    slot: usize,
+    ticket: u64,
+    /// The address of its region; zero for a counted lease.
+    region: usize,
+}
+
+impl Lease {
+    /// The lease on no bytes.
+    pub const EMPTY: Self = Self { keys: Keys::ZERO, slot: 0, ticket: 0, region: 0 };
+
+    #[inline(always)]
+    pub(super) fn in_slot(keys: Keys, slot: &'static Slot, ticket: u64, region: &'static Region) -> Self {
+        Self { keys, slot: ptr::from_ref(slot).expose_provenance(), ticket, region: region.address() }
+    }
+
+    /// For a counted lease that has begun.
+    pub(super) fn counted(keys: Keys, counted: CountedLease) -> Self {
+        let slot = counted.into_slot();
+        Self { keys, slot: ptr::from_ref(slot).addr(), ticket: slot.ticket(), region: 0 }
+    }
+
+    /// Its slot, unless it is empty. Stops the program if it was released already.
+    #[inline(always)]
+    fn held_slot(&self) -> Option<&'static Slot> {
+        // SAFETY: a lease has zero or the address of a slot, which lives for good.
+        let slot = unsafe { ptr::with_exposed_provenance::<Slot>(self.slot).as_ref() }?;
+        if slot.ticket() != self.ticket {
+            text::misuse(self.keys.addr.addr(), "a lease on this region was released twice");
+        }
+        Some(slot)
+    }
+
+    /// Its region, unless it is empty.
+    pub(in crate::register) fn region(&self) -> Option<&'static Region> {
+        // SAFETY: a held slot has the address of a region.
+        self.held_slot().map(|slot| unsafe { Region::at(slot.own_hazard().region) })
+    }
+
+    #[inline(always)]
+    pub fn release(self) {
+        // SAFETY: it is consumed.
+        unsafe { self.release_in_place() }
+    }
+
+    /// As [`release`](Self::release), without moving the lease. It leaves `errno` as it was.
+    ///
+    /// # Safety
+    /// Its keys are not used again.
+    #[inline(always)]
+    pub unsafe fn release_in_place(&self) {
+        if self.region == 0 {
+            return release_counted(self.slot, self.ticket, self.keys.addr);
+        }
+        // SAFETY: a lease that has a region has a slot, and both live for good.
+        let (slot, region) = unsafe { (&*ptr::with_exposed_provenance::<Slot>(self.slot), Region::at(self.region)) };
+        let ticket = self.ticket;
+        if slot.ticket() != ticket {
+            // It reports the second release.
+            return release_counted(self.slot, self.ticket, self.keys.addr);
+        }
+        let range = slot.own_range();
+        slot.vacate(ticket);
+        if !region.gate.is_quiet() {
+            after_release(region, range.start, range.end);
+        }
+    }
+
+    /// Releases it and deregisters its region. After an error it is still held.
+    ///
+    /// # Safety
+    /// After a success it is not used again.
+    pub unsafe fn revoke_in_place(&self) -> Result<(), Error> {
+        const SHARED: Error = Error::new(libc::EBUSY, "the key is shared with another lease; an exact one never is");
+        let Some((slot, region)) = self.held_slot().zip(self.region()) else { return Ok(()) };
+        region.domain().expect("a leased region has a domain").with_backend(|backend| {
+            let mut registry = state::lock();
+            if region.life(&registry).kind.rules().ends == Ends::ByItsOwner {
+                return Err(Error::new(libc::EBUSY, "the key is a pool's, and is shared by all of its blocks"));
+            }
+            if registry.lease_count(region) > 1 {
+                return Err(SHARED);
+            }
+            registry.retire(region);
+            let end_lease = |registry: &mut Registry| match self.region {
+                0 => _ = self.end_counted(registry),
+                _ => slot.vacate(self.ticket),
+            };
+            backend.deregister(registry, region, 1, end_lease).map_err(|reason| match reason {
+                NotDeregistered::Leased => SHARED,
+                NotDeregistered::Failed(error) => error,
+            })
+        })
+    }
+
+    /// Says whether it was loose. The ticket is checked under the lock, as two threads may release copies at once.
+    fn end_counted(&self, registry: &mut Registry) -> bool {
+        // SAFETY: the slot is a counted lease's, and is still held.
+        let counted = unsafe { CountedLease::from_slot(self.held_slot().expect("the lease is not empty")) };
+        let range = registry.end_lease(&counted);
+        reuse::after_lease(registry, range);
+        counted.is_loose(registry)
+    }
+}
+
+/// Does what the end of a hazard owes a region that asked for attention. By now the record may be another region's,
+/// to which none of this does harm.
+fn attend(registry: &mut Registry, region: &'static Region, range: Extent) {
+    reuse::after_lease(registry, range);
+    if region.life(registry).stage == Stage::Active && reuse::waiting_bytes(registry) == 0 && region.gate.is_open() {
+        region.gate.set_attention(false);
+    }
+    registry.unpark(region);
+}
+
+/// Withdraws a hazard that never became a lease. Someone may have seen it, and be waiting for its end.
+/// The thread's next miss, or any other call that drains, deregisters what this queues.
+#[cold]
+pub(super) fn retract(slot: &Slot) {
+    let hazard = slot.own_hazard();
+    slot.vacate(slot.ticket());
+    // SAFETY: a held slot has the address of a region.
+    let region = unsafe { Region::at(hazard.region) };
+    if region.gate.wants_attention() {
+        attend(&mut state::lock(), region, hazard.range.clip(region.extent()));
+    }
+}
+
+/// These have the C ABI, which cannot unwind, so that the fast path can jump to them.
+#[cold]
+#[inline(never)]
+extern "C" fn after_release(region: &'static Region, start: usize, end: usize) {
+    let now = clock::coarse();
+    if region.last_used.load(Relaxed) != now {
+        region.last_used.store(now, Relaxed);
+    }
+    if region.gate.wants_attention() {
+        let mut registry = state::lock();
+        attend(&mut registry, region, Extent { start, end });
+        // If the region has gone meanwhile, whoever deregistered it has done its domain's work too.
+        let domain = region.domain().filter(|_| region.life(&registry).stage != Stage::Unused);
+        let permit = domain.map_or(Permit::NO_BACKEND, |domain| Permit::through(domain.id(&registry)));
+        drop(registry);
+        errno::preserved(|| do_due(permit.releasing_pages()));
+    }
+}
+
+/// It takes the lease's words, not its address, so that an inlined caller can keep a lease in registers.
+#[cold]
+#[inline(never)]
+extern "C" fn release_counted(slot: usize, ticket: u64, addr: *mut c_void) {
+    let lease = Lease { keys: Keys { addr, ..Keys::ZERO }, slot, ticket, region: 0 };
+    let Some(region) = lease.region() else { return };
+    let mut registry = state::lock();
+    let domain = region.domain().expect("a leased region has a domain");
+    let had_waiting = reuse::waiting_bytes(&registry) > 0;
+    let is_loose = lease.end_counted(&mut registry);
+    if domain.check_open(&registry).is_err() {
+        return;
+    }
+    let concerns_all = evict::enforce_budgets(&mut registry, domain) | registry.take_summons();
+    let permit = if concerns_all { Permit::ALL_BACKENDS } else { Permit::through(domain.id(&registry)) };
+    drop(registry);
+    // A loose lease ends inside another library's call, whose locks our release of pages might need.
+    errno::preserved(|| (do_due(permit) || had_waiting) && !is_loose && do_due(permit.releasing_pages()));
+}

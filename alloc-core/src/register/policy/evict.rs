@@ -1,0 +1,163 @@
+//! Chooses the unleased regions that go: for room, for age, or because their memory was freed. Each is only retired.
+
+use super::budget;
+use crate::heap::held;
+use crate::os::{Extent, clock};
+use crate::register::memory::notifier;
+use crate::register::state::{Domain, Queue, Region, Registry, Search, Selection};
+use crate::register::types::{AT_RELEASE, OnFree, UNTIL_EVICTED, kinds_where};
+use crate::span::release::Policy;
+use core::ptr;
+use core::sync::atomic::Ordering::Relaxed;
+
+/// How long a region may go unused before it gives way to the user's other processes.
+pub const IDLE_IF_SHARED: u64 = 2 * clock::SECOND;
+
+pub const KEPT: Selection =
+    Selection::in_service(kinds_where!(rules => matches!(rules.on_free, OnFree::Keep | OnFree::KeepForLargeBlocks)));
+
+/// Puts the kept regions over a freed block first in line. Whether all their blocks are freed is checked only when
+/// their turn comes, as that takes a walk over their spans.
+pub fn note_freed(registry: &mut Registry, block: Extent) {
+    if held::is_all_freed(block) {
+        let mut search = Search::overlapping(KEPT, block);
+        while let Some(region) = registry.regions().next(&mut search) {
+            region.gate.take_recent();
+            region.last_used.store(clock::coarse(), Relaxed);
+            registry.move_to_back(region, Queue::Freed);
+        }
+    }
+}
+
+fn is_in_use(registry: &Registry, region: &'static Region) -> bool {
+    region.gate.take_recent() || registry.slot_leases(region) > 0
+}
+
+/// The oldest region that has only freed memory, if it `is_ripe`. Those before it go back among the others.
+fn next_freed(
+    registry: &mut Registry,
+    domain: Option<&Domain>,
+    is_ripe: impl Fn(u64) -> bool,
+) -> Option<&'static Region> {
+    loop {
+        let region = registry.oldest(domain, Queue::Freed).filter(|region| is_ripe(region.life(registry).stamp))?;
+        if !is_in_use(registry, region) && held::is_all_freed(region.extent()) {
+            return Some(region);
+        }
+        registry.move_to_back(region, Queue::Idle);
+    }
+}
+
+/// The clock algorithm: a region that has been hit is passed over in the first lap, and a leased one in both.
+fn least_recently_used(registry: &mut Registry, domain: Option<&Domain>) -> Option<&'static Region> {
+    let (first, mut lap) = (registry.oldest(domain, Queue::Idle)?, 0);
+    loop {
+        let region = registry.oldest(domain, Queue::Idle)?;
+        lap += usize::from(ptr::eq(region, first));
+        let is_spared = match lap {
+            1 => is_in_use(registry, region),
+            2 => registry.slot_leases(region) > 0,
+            _ => return None,
+        };
+        if !is_spared {
+            return Some(region);
+        }
+        registry.move_to_back(region, Queue::Idle);
+    }
+}
+
+/// Evicts one region of a domain, or of any. False if all are leased.
+pub fn one(registry: &mut Registry, domain: Option<&Domain>) -> bool {
+    let victim = next_freed(registry, domain, |_| true).or_else(|| least_recently_used(registry, domain));
+    victim.inspect(|region| evict(registry, region)).is_some()
+}
+
+fn evict(registry: &mut Registry, region: &'static Region) {
+    registry.retire(region);
+    region.domain().inspect(|domain| registry.count(domain, |stats| stats.evictions += 1));
+}
+
+/// Evicts what no longer fits. True if other domains may have lost regions too.
+pub fn enforce_budgets(registry: &mut Registry, domain: &Domain) -> bool {
+    let (bytes, regions) =
+        (budget::bytes_of(registry, domain).unwrap_or(usize::MAX), budget::regions_of(registry, domain));
+    let is_over = |registry: &Registry| {
+        domain.usage(registry).active_bytes > bytes || domain.usage(registry).active_regions > regions
+    };
+    while is_over(registry) && one(registry, Some(domain)) {}
+    let are_all_over = |registry: &Registry| {
+        registry.total().charged_bytes() > budget::total_bytes(registry)
+            || registry.domains().hidden_regions() > budget::splitting_regions(registry)
+    };
+    let were_all_over = are_all_over(registry);
+    while are_all_over(registry) && one(registry, None) {}
+    were_all_over
+}
+
+/// Retires the regions that have covered only freed memory for the decay time. Free spans take theirs
+/// along when they go, but a few small blocks in a thread's bin keep their spans from being free.
+pub fn decay(registry: &mut Registry, domain: Option<&Domain>) {
+    let policy = Policy::current();
+    while let Some(region) = next_freed(registry, domain, |since| policy.is_old(since)) {
+        registry.retire(region);
+    }
+}
+
+/// Retires the regions that have been unused for the domain's idle time, or whose mappings have changed.
+pub fn expire(registry: &mut Registry, domain: &Domain) {
+    notifier::hear_news(registry);
+    let idle = domain.current_limits(registry).idle();
+    let Some(now) = (idle != UNTIL_EVICTED).then(clock::coarse).filter(|&now| now >= domain.next_expiry.load(Relaxed))
+    else {
+        return;
+    };
+    // The queues are in the order of eviction, which hits do not keep, so every region is looked at.
+    // Looking at most four times in an idle time keeps that cheap.
+    let mut next = u64::MAX;
+    for queue in Queue::EVICTABLE {
+        let mut cursor = registry.oldest(Some(domain), queue);
+        while let Some(region) = cursor {
+            cursor = registry.next_in_queue(region);
+            let due = region.last_used.load(Relaxed).saturating_add(idle);
+            if idle == AT_RELEASE || (due <= now && registry.slot_leases(region) == 0) {
+                registry.retire(region);
+            } else {
+                region.gate.set_timed(true);
+                next = next.min(due.max(now + idle / 4));
+            }
+        }
+    }
+    domain.next_expiry.store(next, Relaxed);
+}
+
+/// Retires what a domain's limits, which may have changed, do not allow.
+pub fn apply_limits(registry: &mut Registry, domain: &Domain) {
+    let has_idle_time = domain.current_limits(registry).idle() != UNTIL_EVICTED;
+    domain.next_expiry.store(if has_idle_time { 0 } else { u64::MAX }, Relaxed);
+    expire(registry, domain);
+    enforce_budgets(registry, domain);
+}
+
+/// The next region that should give way to the user's other processes, as it has not been hit for [`IDLE_IF_SHARED`].
+pub fn next_long_idle(registry: &mut Registry, domain: &Domain) -> Option<&'static Region> {
+    if registry.total().charged_bytes() <= budget::bytes_when_idle(registry) {
+        return None;
+    }
+    let now = clock::coarse();
+    Queue::EVICTABLE.into_iter().find_map(|queue| {
+        loop {
+            let oldest = registry.oldest(Some(domain), queue)?;
+            let region = Some(oldest).filter(|region| region.life(registry).stamp + IDLE_IF_SHARED <= now)?;
+            if !is_in_use(registry, region) {
+                return Some(region);
+            }
+            registry.move_to_back(region, Queue::Idle);
+        }
+    })
+}
+
+pub fn all_long_idle(registry: &mut Registry, domain: &Domain) {
+    while let Some(region) = next_long_idle(registry, domain) {
+        evict(registry, region);
+    }
+}

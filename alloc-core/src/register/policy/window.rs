@@ -1,0 +1,201 @@
+//! Decides what to register for a request that missed.
+//!
+//! Knowing the block lets one region serve many requests, so a miss registers a *window*: a range around the request.
+//! But pinning faults pages in, so a window starts small, and grows only as the buffer is walked.
+
+use super::{budget, slack};
+use crate::os::pages::HUGE_PAGE;
+use crate::os::{Extent, KIB, MIB, SLICE, clock, pages};
+use crate::register::index::Query;
+use crate::register::memory::{Place, Request, notifier};
+use crate::register::state::{Domain, Plan, Registry, lane};
+use crate::register::types::{AT_RELEASE, Ends, Kind, Pinning, Reuse};
+use crate::span::{Span, State, map, store};
+
+/// The first window in a large block, and the alignment of later ones.
+const FIRST_WINDOW: usize = MIB;
+/// A window beside another is this many times as long.
+const GROWTH: usize = 4;
+/// A window takes in a region that it overlaps unless that one is this many times as long, which
+/// bounds what is pinned anew by a multiple of what was asked.
+const MAX_ABSORBED: usize = 32;
+/// How many of the regions at one place may shape a window.
+const NEIGHBOURS: usize = 16;
+
+/// How much to ask of the backend. Refusals lead from the last to the first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    /// The very range and rights that were asked, uncached: the program may have protected the rest.
+    Literal,
+    /// The range that was asked, cached.
+    Exact,
+    Window,
+}
+
+pub fn plan(registry: &Registry, domain: &Domain, request: &Request, level: Level) -> Plan {
+    let (range, device) = (request.range, &domain.setup(registry).device);
+    let kind = kind_for(registry, domain, request, level);
+    let is_cached = kind.rules().ends != Ends::WithItsLease;
+    let exact = Plan::exact(kind, range, if is_cached { request.access.for_cache() } else { request.access });
+    if kind == Kind::Implicit {
+        return Plan { extent: Extent::ALL, ..exact };
+    }
+    let may_widen =
+        level == Level::Window && kind.rules().found.is_shared() && !request.place.needs_exact_bounds(exact.access);
+    let window = may_widen.then(|| window(registry, domain, request.place, &exact));
+    let extent = window.filter(|window| window.len() <= device.max_region_length).unwrap_or(range);
+    debug_assert!(extent.contains(range));
+
+    let slack_if = |charge: usize| charge - device.pinning.bytes(range);
+    let huge_slack = slack_if(extent.round_out(HUGE_PAGE).len());
+    let may_be_huge = budget::may_charge_huge_pages(registry, domain, extent);
+    let splits_huge_pages =
+        may_be_huge && (level < Level::Window || !slack::fits_a_lease(registry, domain, huge_slack));
+    let is_on_huge_pages = may_be_huge && is_cached && !splits_huge_pages;
+    let slack = if may_be_huge && !splits_huge_pages { huge_slack } else { slack_if(device.pinning.bytes(extent)) };
+    // A pool's chunk is all in use.
+    let slack = if kind.rules().ends == Ends::ByItsOwner { 0 } else { slack };
+    Plan {
+        extent,
+        slack,
+        needs_lock: slack::needs_lock(registry, domain, slack),
+        is_on_huge_pages,
+        splits_huge_pages,
+        ..exact
+    }
+}
+
+/// The one place that says which kind of region each kind of memory gets.
+fn kind_for(registry: &Registry, domain: &Domain, request: &Request, level: Level) -> Kind {
+    let (setup, is_exact) = (domain.setup(registry), request.mode.exact);
+    let (keeps, pinning) = (setup.reuse == Reuse::Keep, setup.device.pinning);
+    let is_cached =
+        level > Level::Literal && domain.current_limits(registry).idle() != AT_RELEASE && !domain.awaits_fork(registry);
+    match request.place {
+        Place::NewChunk => Kind::Pool,
+        _ if !is_cached => Kind::Transient,
+        _ if request.is_local_on_demand(pinning) => {
+            if level == Level::Window && pinning == (Pinning::OnDemand { implicit: true }) {
+                Kind::Implicit
+            } else {
+                Kind::OnDemand
+            }
+        }
+        Place::Unknown => Kind::Transient,
+        Place::Watched if is_exact || notifier::was_discarded(registry, request.range) => Kind::Transient,
+        Place::Watched => Kind::Watched,
+        Place::Static(_) | Place::Small(..) | Place::Pooled(_) | Place::Large(..) if is_exact => Kind::Exact,
+        Place::Static(_) => Kind::Static,
+        Place::Small(..) if keeps && !request.access.is_remote() => Kind::KeptSmall,
+        Place::Small(..) | Place::Pooled(_) => Kind::SmallBlock,
+        Place::Large(..) if keeps => Kind::KeptLarge,
+        Place::Large(..) => Kind::LargeBlock,
+    }
+}
+
+fn window(registry: &Registry, domain: &Domain, place: Place, asked: &Plan) -> Extent {
+    let (range, device) = (asked.extent, &domain.setup(registry).device);
+    let affordable = slack::room_to_lease(registry, domain).saturating_add(device.pinning.bytes(range));
+    let survey = Survey { registry, domain, asked, cap: budget::window_cap(registry, domain).min(affordable) };
+    let if_affordable = |block| if device.pinning.bytes(block) <= affordable { block } else { range };
+    match place {
+        Place::Small(span, _) if asked.kind == Kind::OnDemand => span.extent(),
+        Place::Small(_, block) if asked.kind == Kind::KeptSmall => {
+            survey.over_small(block).unwrap_or(if_affordable(block))
+        }
+        Place::Small(_, block) => if_affordable(block),
+        // What is not pinned is not faulted in either.
+        Place::Large(_, block) if device.pinning.is_on_demand() => {
+            shorten(block, range, device.max_region_length).clip(block)
+        }
+        // The next block here may start and end elsewhere in the span.
+        Place::Large(span, _) if asked.kind == Kind::KeptLarge => survey.in_large(span.extent()),
+        Place::Large(_, block) => survey.in_large(block),
+        Place::Pooled(block) => survey.in_large(block.extent()).clip(block.extent()),
+        Place::Static(segment) => range.round_out(pages::size()).clip(segment),
+        Place::Watched | Place::Unknown => range.round_out(pages::size()),
+        Place::NewChunk => range,
+    }
+}
+
+/// A look at the regions around a request, for a window of at most `cap` bytes.
+struct Survey<'a> {
+    registry: &'a Registry,
+    domain: &'a Domain,
+    asked: &'a Plan,
+    cap: usize,
+}
+
+impl Survey<'_> {
+    /// The domain's regions of the same kind and rights that overlap a range, and start no earlier than `from`.
+    fn siblings(&self, range: Extent, from: usize) -> impl Iterator<Item = Extent> {
+        let query = Query::overlapping(lane(self.asked.kind, self.asked.access), range).starting_from(from);
+        self.domain.serving(self.registry).search(query).map(|region| region.extent())
+    }
+
+    fn in_large(&self, block: Extent) -> Extent {
+        let (range, cap) = (self.asked.extent, self.cap);
+        let mut window =
+            if block.len() <= 2 * FIRST_WINDOW { block } else { range.round_out(FIRST_WINDOW).clip(block) };
+        let beside = Extent { start: window.start - 1, end: window.end + 1 }.clip(block);
+        for walked in self.siblings(beside, 0).take(NEIGHBOURS).map(|sibling| sibling.clip(block)) {
+            let stride = GROWTH * walked.len();
+            let onward = match walked.start <= range.start {
+                true => Extent::at(range.start, stride),
+                false => Extent { start: range.end.saturating_sub(stride), end: range.end },
+            };
+            window = window.hull(onward.round_out(FIRST_WINDOW).clip(block));
+        }
+        if window.len() > cap {
+            return shorten(window, range.round_out(pages::size()), cap);
+        }
+        // Under `keep` this reaches beyond the block, but only over pages that are pinned already.
+        let at_ends = [window.start, window.end - 1]
+            .into_iter()
+            .flat_map(|end| self.siblings(Extent::at(end, 1), 0).take(NEIGHBOURS));
+        at_ends
+            .filter(|other| other.len() / MAX_ABSORBED <= window.len())
+            .fold(window, |merged, other| Some(merged.hull(other)).filter(|hull| hull.len() <= cap).unwrap_or(merged))
+    }
+
+    /// Covers the spans around a small block, free ones too, as the next small blocks will be there.
+    fn over_small(&self, block: Extent) -> Option<Extent> {
+        let core = block.round_out(SLICE);
+        let wanted = (self.domain.usage(self.registry).kept_small_bytes / 2).max(256 * KIB);
+        let length = Some(wanted.min(self.cap) & !(SLICE - 1)).filter(|&length| length >= core.len())?;
+        let mut reach = Extent { start: core.end.saturating_sub(length), end: core.start + length };
+        if let Some(after) = self.siblings(reach, core.start + 1).next() {
+            reach.end = after.start.max(core.end);
+        }
+        // A binary search for the end of the nearest region before the block.
+        let mut probe = core.start;
+        while reach.start < probe {
+            match self.siblings(Extent { start: (reach.start + probe) / 2, end: core.start + 1 }, 0).next() {
+                Some(before) => reach.start = before.end.min(probe),
+                None => probe = (reach.start + probe) / 2,
+            }
+        }
+        let may_cover = |span: &&Span| match span.state() {
+            State::Large | State::Waiting => span.len() <= FIRST_WINDOW,
+            state => state == State::Small || state.is_free(),
+        };
+        let mut store = store::lock();
+        let mut mapped = core;
+        while let Some(next) = map::span_at(mapped.end).filter(|_| mapped.end < reach.end).filter(may_cover) {
+            mapped.end = next.extent().end;
+        }
+        while let Some(next) = map::span_at(mapped.start - 1).filter(|_| mapped.start > reach.start).filter(may_cover) {
+            mapped.start = next.start();
+        }
+        let window = shorten(mapped.clip(reach), core, length);
+        store.make_dirty(window.round_out(SLICE), clock::coarse());
+        Some(window)
+    }
+}
+
+/// At most `cap` bytes of a window, but all of `core`; what follows `core` is preferred.
+fn shorten(window: Extent, core: Extent, cap: usize) -> Extent {
+    let cap = (cap & !(pages::size() - 1)).max(core.len());
+    let end = window.end.min(core.start.saturating_add(cap));
+    Extent { start: window.start.max(end.saturating_sub(cap)), end }
+}

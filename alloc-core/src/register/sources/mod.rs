@@ -1,0 +1,35 @@
+//! Who tells the cache that memory is going, or that it is time to act: the heap, other code, `fork`, and the clock.
+
+mod foreign;
+mod fork;
+mod heap;
+mod time;
+
+pub use foreign::Foreign;
+pub use fork::protect_domains;
+pub use heap::foreign_reuses;
+
+use crate::register::memory::chunks;
+use crate::register::pool;
+use crate::span::{Holder, holder};
+
+static HOLDER: Holder = Holder {
+    freed: heap::freed,
+    pool_freed: pool::free,
+    pool_block: chunks::block_in_use,
+    clear: heap::clear,
+    first_obstacle: heap::first_obstacle,
+    is_leased: heap::is_leased,
+    stays_registered: heap::stays_registered,
+    is_idle: heap::is_idle,
+    tick: time::tick,
+};
+
+/// Has the heap and `fork` call the cache. Call this before the first region is made.
+pub fn start() {
+    if holder::get().is_none() {
+        crate::heap::start();
+        fork::install();
+        holder::install(&HOLDER);
+    }
+}
