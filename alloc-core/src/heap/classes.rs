@@ -130,10 +130,14 @@ const fn describe(size: usize, stagger: usize) -> Class {
             value
         }) as u16
     }
-    // The shortest span that has a few blocks and little slack, or else the one with the least.
+    /// A span's blocks, as they move through its slack, should reach more than half of the offsets in a page.
+    const fn is_good(length: usize, size: usize, stagger: usize) -> bool {
+        has_little_slack(length, size) && (stagger == 0 || length / size * stagger + length % size > PAGE / 2)
+    }
+    // The shortest good span that has a few blocks, or else the one with the least slack.
     let (mut length, mut best) = (SLICE * (4 * size).div_ceil(SLICE), 0);
-    while length <= MAX_SPAN_SLICES * SLICE && (best == 0 || !has_little_slack(best, size)) {
-        if best == 0 || length % size * best < best % size * length {
+    while length <= MAX_SPAN_SLICES * SLICE && (best == 0 || !is_good(best, size, stagger)) {
+        if best == 0 || is_good(length, size, stagger) || length % size * best < best % size * length {
             best = length;
         }
         length += SLICE;

@@ -2,6 +2,9 @@
 //!
 //! A heap outlives its thread, since other threads may still free its blocks. It waits here for the next new thread on its
 //! NUMA node. A thread that moves to another node changes heaps, so that a heap's memory is all of one node.
+//!
+//! A heap costs a page for each class that it uses. Where threads far outnumber CPUs most of them sleep, so there a new
+//! one borrows an idle heap for each call, until it has made enough calls to deserve its own.
 
 use super::thread_heap::ThreadHeap;
 use crate::os::numa::{self, Node};
@@ -11,7 +14,7 @@ use core::cell::Cell;
 use core::ffi::c_void;
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicPtr};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 type Link = Option<&'static ThreadHeap>;
 
@@ -52,17 +55,20 @@ struct Pool {
     idle: Lock<Idle>,
     /// The list of all heaps. It grows under that lock; release and acquire publish a heap's links.
     newest: AtomicPtr<ThreadHeap>,
+    /// The heaps that are a thread's own. Relaxed: it only decides how soon another thread gets one.
+    attached: AtomicUsize,
     exit: thread::Key,
 }
 
 static POOL: Isolated<Pool> = Isolated(Pool {
     idle: Lock::new(Idle { on_node: [None; _], acquisitions: 0 }),
     newest: AtomicPtr::new(ptr::null_mut()),
+    attached: AtomicUsize::new(0),
     exit: thread::Key::new(at_thread_exit),
 });
 
 /// In [`Word::Heapless`]: the exit handler has run, so a heap taken now would never come back.
-/// Below this, the word counts the thread's frees.
+/// Below this, the word counts the thread's calls.
 const EXITED: usize = usize::MAX;
 
 fn lock() -> crate::os::Guard<'static, Idle> {
@@ -94,10 +100,11 @@ pub fn across_fork(phase: fork::Phase) {
     all().for_each(|heap| heap.backing.across_fork(phase));
 }
 
-/// The thread's heap for the node that it is on. `None` in the checked mode, and while the thread exits.
+/// The thread's heap for the node that it is on. `None` in the checked mode, while the thread exits, and until it
+/// deserves one.
 #[inline]
 pub fn own() -> Link {
-    ThreadHeap::current().filter(|heap| heap.node() == numa::current()).or_else(attach)
+    ThreadHeap::current().filter(|heap| heap.node() == numa::current()).or_else(|| attach_after(0))
 }
 
 /// Runs `work` on a borrowed heap, for a thread that may have none of its own.
@@ -113,12 +120,19 @@ pub fn with_borrowed<T>(work: impl FnOnce(&ThreadHeap) -> Option<T>) -> Option<T
 #[cold]
 pub fn heap_for_freeing() -> Link {
     const FREES_WITHOUT_HEAP: usize = 64;
-    let frees = Word::Heapless.get();
-    Word::Heapless.set(frees.saturating_add(1));
-    (frees >= FREES_WITHOUT_HEAP).then(attach)?
+    attach_after(FREES_WITHOUT_HEAP)
 }
 
+/// Counts a call, and gives the thread a heap if it had made `least_calls` before; more if there is a crowd of threads.
 #[cold]
+fn attach_after(least_calls: usize) -> Link {
+    const CALLS_IN_A_CROWD: usize = 512;
+    let calls = Word::Heapless.get();
+    Word::Heapless.set(calls.saturating_add(1));
+    let is_crowd = POOL.attached.load(Relaxed) >= 16 + 2 * numa::cpu_count() && ThreadHeap::current().is_none();
+    (calls >= if is_crowd { CALLS_IN_A_CROWD } else { least_calls }).then(attach)?
+}
+
 fn attach() -> Link {
     // Until the settings can be read, it is not known whether the checked mode is on.
     if Word::Heapless.get() == EXITED || !settings::load() || super::checked::is_on() {
@@ -128,6 +142,7 @@ fn attach() -> Link {
     let heap = check_out()?;
     // What follows may allocate, and must find the heap.
     ThreadHeap::set_current(Some(heap));
+    POOL.attached.fetch_add(1, Relaxed);
     super::start();
     // SAFETY: `at_thread_exit` ignores the value. With no key to be had, the heap stays with the thread.
     unsafe { POOL.exit.set(ptr::from_ref(heap).cast()) };
@@ -137,6 +152,7 @@ fn attach() -> Link {
 fn detach() {
     if let Some(heap) = ThreadHeap::current() {
         ThreadHeap::set_current(None);
+        POOL.attached.fetch_sub(1, Relaxed);
         heap.flush();
         shelve(heap);
     }

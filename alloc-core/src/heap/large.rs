@@ -17,6 +17,14 @@ pub struct New {
     pub dirty: Extent,
 }
 
+/// What a new block is likely to be used for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Outlook {
+    Plain,
+    Sparse,
+    Growing,
+}
+
 /// Where a block of this size ends. One that is aligned to a page is whole pages, as `pvalloc` needs.
 pub fn end_of(start: usize, size: usize, alignment: usize) -> usize {
     (start + size.max(1)).next_multiple_of(alignment.clamp(PAGE, SLICE))
@@ -24,14 +32,13 @@ pub fn end_of(start: usize, size: usize, alignment: usize) -> usize {
 
 #[inline(never)]
 pub fn allocate(size: usize, alignment: usize) -> *mut u8 {
-    take_block(size, alignment, false).map_or(ptr::null_mut(), |new| new.span.payload().as_ptr())
+    take_block(size, alignment, Outlook::Plain).map_or(ptr::null_mut(), |new| new.span.payload().as_ptr())
 }
 
 #[inline(never)]
 pub fn allocate_zeroed(size: usize, alignment: usize) -> *mut u8 {
-    let Some(New { span, dirty }) = take_block(size, alignment, recycle::callocs_are_sparse()) else {
-        return ptr::null_mut();
-    };
+    let outlook = if recycle::callocs_are_sparse() { Outlook::Sparse } else { Outlook::Plain };
+    let Some(New { span, dirty }) = take_block(size, alignment, outlook) else { return ptr::null_mut() };
     // SAFETY: the block is new, and ends on a line.
     let written = unsafe { zeros::clear(dirty.clip(Extent::at(span.base(), size.next_multiple_of(LINE)))) };
     span.update_history(|history| history.may_be_sparse = written <= size / 16);
@@ -39,7 +46,7 @@ pub fn allocate_zeroed(size: usize, alignment: usize) -> *mut u8 {
 }
 
 #[inline(always)]
-pub fn take_block(size: usize, alignment: usize, is_likely_sparse: bool) -> Option<New> {
+pub fn take_block(size: usize, alignment: usize, outlook: Outlook) -> Option<New> {
     if size.max(alignment) >= ADDRESS_LIMIT {
         return None;
     }
@@ -54,6 +61,7 @@ pub fn take_block(size: usize, alignment: usize, is_likely_sparse: bool) -> Opti
     };
     let heap = heap_pool::own();
     if let Some(heap) = heap.filter(|_| length <= span_cache::MAX_LENGTH && alignment <= SLICE)
+        && outlook != Outlook::Growing
         && !recycle::arrives_unplaced(length)
         && let Some(span) = heap.backing.take_large(length)
     {
@@ -62,21 +70,29 @@ pub fn take_block(size: usize, alignment: usize, is_likely_sparse: bool) -> Opti
         span.set_state(State::Large);
         return Some(New { span, dirty: span.extent() });
     }
-    let is_dense = length - size <= length / 20 && !is_likely_sparse;
-    let new = take_from_store(heap, length, alignment.max(SLICE), is_dense)?;
+    let is_dense = length - size <= length / 20 && outlook != Outlook::Sparse;
+    // A block that grows would else be copied from one tight gap to the next.
+    let room = if outlook == Outlook::Growing && length <= span_cache::MAX_LENGTH { length } else { 0 };
+    let new = take_from_store(heap, length, alignment.max(SLICE), room, is_dense)?;
     usage::count_large(place(new.span));
     Some(new)
 }
 
 #[inline(never)]
-fn take_from_store(heap: Option<&ThreadHeap>, length: usize, alignment: usize, is_dense: bool) -> Option<New> {
+fn take_from_store(
+    heap: Option<&ThreadHeap>,
+    length: usize,
+    alignment: usize,
+    room: usize,
+    is_dense: bool,
+) -> Option<New> {
     if heap.is_none() {
         super::start();
     }
     numa::survey();
     let node = numa::observe();
     let placement = if recycle::arrives_unplaced(length) { Placement::Unplaced } else { Placement::Local };
-    let request = Request { length, alignment, purpose: Purpose::Large, node, placement, is_dense };
+    let request = Request { length, alignment, room, purpose: Purpose::Large, node, placement, is_dense };
     let taken = take_span(heap, &request)?;
     Some(New { span: taken.span, dirty: taken.dirty })
 }
@@ -91,7 +107,7 @@ fn take_span(heap: Option<&ThreadHeap>, request: &Request) -> Option<Taken> {
 /// A span whose blocks the holder hands out. Both the length and the alignment are whole slices.
 pub fn take_for_pool(length: usize, alignment: usize) -> Option<Taken> {
     let (purpose, node, placement) = (Purpose::Pool, numa::observe(), Placement::Local);
-    take_span(ThreadHeap::current(), &Request { length, alignment, purpose, node, placement, is_dense: true })
+    take_span(ThreadHeap::current(), &Request { length, alignment, room: 0, purpose, node, placement, is_dense: true })
 }
 
 pub fn free(span: &'static Span) {

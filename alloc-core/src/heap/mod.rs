@@ -34,7 +34,7 @@ pub use large::take_for_pool;
 pub use resize::reallocate;
 pub use usage::{cached_bytes, foreign_frees, live_bytes, peak_large_bytes, shared_lock_count};
 
-use crate::os::Extent;
+use crate::os::{Extent, numa};
 use crate::span::{decay, release, store};
 use block::Block;
 use classes::{LINE, MIN_ALIGNMENT, PAGE};
@@ -120,6 +120,7 @@ fn allocate_zeroed_pages(size: usize, alignment: usize) -> *mut u8 {
 pub fn start() {
     static COLLECTOR: decay::Collector = reclaim::old;
     decay::install(&COLLECTOR);
+    numa::start();
     heap_pool::prepare_for_thread_exits();
     fork::register();
 }

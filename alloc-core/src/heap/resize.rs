@@ -1,12 +1,15 @@
 //! `realloc`.
 
-use super::classes::{CLASSES, LINE, MAX_SMALL, MIN_ALIGNMENT};
+use super::classes::{CLASSES, LINE, MAX_SMALL, MIN_ALIGNMENT, PAGE};
 use super::tag::Tag;
 use super::{allocate_aligned, free, large, usable_size, usage, zeros};
 use crate::os::radix::ADDRESS_LIMIT;
 use crate::os::{Extent, SLICE, text};
 use crate::span::{Span, State, map, recycle, relocate, store};
 use core::ptr;
+
+/// A large block can grow in place, so a block that is being resized is one from this size on.
+const RESIZED_AS_LARGE: usize = MAX_SMALL / 2;
 
 /// Returns the block with at least `size` bytes and this alignment, or null with the block as it was.
 ///
@@ -48,7 +51,7 @@ unsafe fn reallocate_large(pointer: *mut u8, size: usize, alignment: usize) -> *
     if span.state() == State::Large && address != span.base() {
         text::misuse(address, "realloc of a pointer into the middle of a block");
     }
-    let stays_large = span.state() == State::Large && (size > MAX_SMALL / 2 || alignment > SLICE);
+    let stays_large = span.state() == State::Large && (size > RESIZED_AS_LARGE || alignment > SLICE);
     if stays_large
         && address.is_multiple_of(alignment)
         && let Some(resized) = resize_large(span, size, alignment)
@@ -87,8 +90,8 @@ unsafe fn copy_to_new(pointer: *mut u8, usable: usize, size: usize, alignment: u
     let length = usable.min(size);
     // SAFETY: both blocks have that many bytes, and the caller gives the old one up.
     unsafe {
-        let new = if length > MAX_SMALL {
-            copy_large(pointer, length, size, alignment)
+        let new = if length > 2 * PAGE {
+            copy_pages(pointer, length, size, alignment)
         } else {
             let new = allocate_aligned(size, alignment);
             if !new.is_null() {
@@ -104,15 +107,23 @@ unsafe fn copy_to_new(pointer: *mut u8, usable: usize, size: usize, alignment: u
     }
 }
 
-/// A new large block of `size` bytes, with the first `length` of an old one.
+/// A new block of `size` bytes, with the first `length` of an old one. Pages of zeros stay untouched.
 ///
 /// # Safety
-/// The old block has that many. A block of that length starts and ends on a line.
+/// The old block has that many. A block of several pages starts and ends on a line.
 #[inline(never)]
-unsafe fn copy_large(old: *mut u8, length: usize, size: usize, alignment: usize) -> *mut u8 {
-    let Some(new) = large::take_block(size, alignment, false) else { return ptr::null_mut() };
+unsafe fn copy_pages(old: *mut u8, length: usize, size: usize, alignment: usize) -> *mut u8 {
     let source = Extent::at(old.expose_provenance(), length.next_multiple_of(LINE));
-    // SAFETY: the caller's promise.
-    unsafe { zeros::copy(source, new.span.base(), new.dirty) };
-    new.span.payload().as_ptr()
+    let (new, dirty) = if size > RESIZED_AS_LARGE {
+        let Some(new) = large::take_block(size, alignment, large::Outlook::Growing) else { return ptr::null_mut() };
+        (new.span.payload().as_ptr(), new.dirty)
+    } else {
+        let new = allocate_aligned(size, alignment);
+        (new, Extent::at(new.expose_provenance(), source.len()))
+    };
+    if !new.is_null() {
+        // SAFETY: the caller's promise.
+        unsafe { zeros::copy(source, new.addr(), dirty) };
+    }
+    new
 }

@@ -11,6 +11,8 @@ use crate::span::{Span, SpanQueue, State};
 const LENGTHS: usize = u128::BITS as usize;
 /// The longest span that is cached.
 pub const MAX_LENGTH: usize = LENGTHS * SLICE;
+/// What a cache may ask for at first, and at most.
+const FIRST_GRANT: usize = MIB;
 const MAX_GRANT: usize = 32 * MIB;
 
 /// A stack for each number of slices.
@@ -24,6 +26,10 @@ struct Stacks {
 pub struct SpanCache {
     bytes: usize,
     grant: usize,
+    /// The cache may ask for more by what it has had to give up and has then missed. So a thread that is only freeing its
+    /// data keeps little of it.
+    spilled: usize,
+    earned: usize,
     /// Whether another thread has ever taken spans away, and how many have been reused since it last did.
     has_had_loss: bool,
     hits_since_loss: u8,
@@ -47,6 +53,7 @@ impl SpanCache {
 
     pub fn note_loss(&mut self) {
         (self.has_had_loss, self.hits_since_loss) = (true, 0);
+        self.earned = self.earned.min(self.bytes);
     }
 
     /// Whether taking its spans has proved a mistake. Its thread was then only waiting, for a core or at a barrier, and
@@ -68,7 +75,7 @@ impl SpanCache {
     }
 
     pub fn take_small(&mut self, length: usize) -> Option<&'static Span> {
-        self.pop(0, length / SLICE - 1)
+        self.pop(0, length / SLICE - 1).or_else(|| self.miss(length))
     }
 
     /// The shortest span that has `length` bytes, unless it has a quarter more.
@@ -76,7 +83,14 @@ impl SpanCache {
     pub fn take_large(&mut self, length: usize) -> Option<&'static Span> {
         let slices = length / SLICE;
         let extra = (self.kinds[1].occupied >> (slices - 1)).trailing_zeros() as usize;
-        (extra <= slices / 4).then(|| self.pop(1, slices - 1 + extra))?
+        if extra <= slices / 4 { self.pop(1, slices - 1 + extra) } else { self.miss(length) }
+    }
+
+    fn miss(&mut self, length: usize) -> Option<&'static Span> {
+        let regretted = length.min(self.spilled);
+        self.spilled -= regretted;
+        self.earned = MAX_GRANT.min(self.earned + regretted);
+        None
     }
 
     #[inline]
@@ -92,9 +106,10 @@ impl SpanCache {
     /// Asks for a grant that covers the contents. If there is none to be had, everything goes back, which makes room for
     /// the spans that the thread uses now. False if other threads' grants were in the way.
     pub fn fit_to_grant(&mut self, store: &mut Store, policy: &Policy) -> bool {
-        let wanted = MAX_GRANT.min(self.bytes + self.bytes / 4);
+        let wanted = (FIRST_GRANT + self.earned).min(MAX_GRANT).min(self.bytes + self.bytes / 4);
         self.grant = store.regrant(self.grant, wanted, policy);
         if self.is_over_grant() {
+            self.spilled = MAX_GRANT.min(self.spilled + self.bytes);
             self.evict(store, policy, |_| true);
         }
         self.grant == wanted

@@ -174,7 +174,7 @@ impl ThreadHeap {
         let length = layout.span_length as usize;
         let offset = layout.first_offset(bin.spans_begun.replace(bin.spans_begun.get().wrapping_add(1)).into());
         let (purpose, placement, is_dense) = (Purpose::Small, Placement::Local, layout.fills_its_span());
-        let request = Request { length, alignment: SLICE, purpose, node: self.node(), placement, is_dense };
+        let request = Request { length, alignment: SLICE, room: 0, purpose, node: self.node(), placement, is_dense };
         let begin = |taken: crate::span::store::Taken| {
             taken.span.update_history(|history| history.was_all_zeros = taken.dirty.is_empty());
             self.backing.begin_span(tag, length, offset, Some(taken.span))

@@ -7,7 +7,7 @@ use super::text::Text;
 use super::{Isolated, errno};
 use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU64};
 
 const MAX_CPUS: usize = 8192;
 
@@ -36,6 +36,7 @@ struct State {
     is_surveyed: AtomicBool,
     /// The kernel's number of the home node.
     home: AtomicU8,
+    cpu_count: AtomicU16,
     first_affinity: [AtomicU64; MAX_CPUS / 64],
     /// For each CPU, its node's index plus one, or zero until a thread has run there.
     node_of_cpu: [AtomicU8; MAX_CPUS],
@@ -59,7 +60,13 @@ pub fn start() {
         let mask = &STATE.first_affinity;
         // SAFETY: the mask has that many bytes, and they may be written through a shared reference.
         errno::preserved(|| unsafe { libc::syscall(libc::SYS_sched_getaffinity, 0, size_of_val(mask), mask.as_ptr()) });
+        STATE.cpu_count.store(mask.iter().map(|word| word.load(Relaxed).count_ones() as u16).sum(), Relaxed);
     }
+}
+
+/// How many CPUs the process could use at start-up.
+pub fn cpu_count() -> usize {
+    STATE.cpu_count.load(Relaxed).into()
 }
 
 /// Whether the process may run on several nodes, as far as is known.
@@ -105,9 +112,8 @@ fn survey_now() {
     let path = Text::<64>::of(format_args!("/sys/devices/system/node/node{}/cpulist", STATE.home.load(Relaxed)));
     if let Some(list) = Text::<2048>::read(path.as_c_str()) {
         let word = |index: usize| STATE.first_affinity.get(index).map_or(0, |word| word.load(Relaxed));
-        let allowed: u32 = (0..MAX_CPUS / 64).map(|index| word(index).count_ones()).sum();
         let at_home = cpu_ranges(list.as_str()).flatten().filter(|cpu| word(cpu / 64) >> (cpu % 64) & 1 != 0).count();
-        if at_home < allowed as usize {
+        if at_home < cpu_count() {
             STATE.is_spread.store(true, Relaxed);
         }
     }

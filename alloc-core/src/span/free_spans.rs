@@ -12,7 +12,8 @@ pub(super) struct FreeSpans {
     by_age: [SpanQueue; 3],
     /// The bytes of each queue.
     bytes: [usize; 3],
-    clean_bytes: usize,
+    /// The bytes of each tree.
+    bytes_by_state: [usize; 3],
 }
 
 impl FreeSpans {
@@ -21,7 +22,7 @@ impl FreeSpans {
             by_size: [const { RBTree::new(SizeAdapter::NEW) }; _],
             by_age: [const { SpanQueue::new(QueueAdapter::NEW) }; _],
             bytes: [0; _],
-            clean_bytes: 0,
+            bytes_by_state: [0; _],
         }
     }
 
@@ -50,17 +51,21 @@ impl FreeSpans {
 
     fn insert_by_size(&mut self, span: &'static Span) {
         self.by_size[span.state() as usize].insert(span);
-        *self.total_of(span) += span.len();
+        self.count(span, span.len() as isize);
     }
 
     fn remove_by_size(&mut self, span: &'static Span) {
         // SAFETY: an indexed span is in the tree of its state.
         unsafe { self.by_size[span.state() as usize].cursor_mut_from_ptr(span) }.remove();
-        *self.total_of(span) -= span.len();
+        self.count(span, -(span.len() as isize));
     }
 
-    fn total_of(&mut self, span: &Span) -> &mut usize {
-        if span.state() == State::Clean { &mut self.clean_bytes } else { &mut self.bytes[span.fate.get() as usize] }
+    fn count(&mut self, span: &Span, bytes: isize) {
+        let add = |total: &mut usize| *total = total.wrapping_add_signed(bytes);
+        add(&mut self.bytes_by_state[span.state() as usize]);
+        if span.state() != State::Clean {
+            add(&mut self.bytes[span.fate.get() as usize]);
+        }
     }
 
     /// The spans of a state that are for a node and have at least `length` bytes, smallest first.
@@ -95,6 +100,10 @@ impl FreeSpans {
     }
 
     pub fn clean_bytes(&self) -> usize {
-        self.clean_bytes
+        self.bytes_by_state[State::Clean as usize]
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.bytes_by_state[State::Held as usize]
     }
 }

@@ -7,7 +7,7 @@ pub use super::policy::Policy;
 use super::store::{self, Store};
 use super::{Span, State, decay, grow, holder, huge_pages, map, policy};
 use crate::os::numa::Node;
-use crate::os::{Extent, MIB, SLICE, pages, settings};
+use crate::os::{Extent, MIB, SLICE, pages, settings, touched};
 
 impl Store {
     /// Takes back a large block. One that is beyond the bound by itself goes back whole.
@@ -41,7 +41,10 @@ impl Store {
     fn bound(&self, policy: &Policy) -> usize {
         // More than this is kept only if holes are not being reused, and they would pile up.
         let reusable = (self.peak_used_bytes / 4 * 5 + 8 * MIB).saturating_sub(self.used_bytes());
-        policy.keep.saturating_sub(self.granted_bytes).min(if policy.is_default { reusable } else { usize::MAX })
+        // More than this was mostly never touched. Reusing it would fault in new pages while resident ones lie free.
+        let warm = self.resident_bytes.saturating_add(self.free.held_bytes() + self.used_bytes() / 2 + 8 * MIB);
+        let own_bound = if policy.is_default { reusable.min(warm) } else { usize::MAX };
+        policy.keep.saturating_sub(self.granted_bytes).min(own_bound)
     }
 
     /// Whether [`tidy`] has work to do.
@@ -126,7 +129,11 @@ fn release_surplus() -> usize {
     let policy = Policy::current();
     let mut released = 0;
     // Bounded, since other threads may free as fast as this one releases.
-    let mut allowance = store::lock().kept_bytes();
+    let mut allowance = {
+        let (resident, mut store) = (touched::resident_bytes(), store::lock());
+        store.resident_bytes = if resident == 0 { usize::MAX } else { resident };
+        store.kept_bytes()
+    };
     while allowance > 0 {
         let mut store = store::lock_to_split().unwrap_or_else(store::lock);
         let Some((source, range)) = store.surplus(&policy) else { break };
@@ -142,6 +149,9 @@ fn release_surplus() -> usize {
             store.give_with_fate(kept, state, fate, policy.now);
         });
     }
+    // Too low a figure only brings on another reading.
+    let mut store = store::lock();
+    store.resident_bytes = store.resident_bytes.saturating_sub(released);
     released
 }
 

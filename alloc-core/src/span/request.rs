@@ -35,6 +35,8 @@ pub struct Request {
     /// Both are whole slices.
     pub length: usize,
     pub alignment: usize,
+    /// How many bytes should be free behind it, for a block that is likely to grow.
+    pub room: usize,
     pub purpose: Purpose,
     pub node: Node,
     pub placement: Placement,

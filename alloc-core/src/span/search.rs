@@ -32,12 +32,12 @@ pub(super) fn find_resident(free: &FreeSpans, request: &Request) -> Option<Exten
 fn best_fit(free: &FreeSpans, state: State, request: &Request) -> Option<Extent> {
     /// Spans that might fit, but for their alignment, are not searched to the end.
     const ALIGNED_TRIES: usize = 4;
-    let Request { length, alignment, node, .. } = *request;
+    let Request { length, alignment, room, node, .. } = *request;
     let place_in = |span: &'static Span| {
         let range = Extent::at(span.start().next_multiple_of(alignment), length);
         (span.extent().contains(range) && (length >= HUGE || !is_growing_room(span))).then_some(range)
     };
-    let fitting = |length| free.fitting(state, node, length);
+    let fitting = |length| free.fitting(state, node, length + room);
     match alignment {
         SLICE => fitting(length).find_map(place_in),
         _ => fitting(length).take(ALIGNED_TRIES).chain(fitting(length + alignment)).find_map(place_in),
@@ -79,7 +79,7 @@ pub(super) fn find_anywhere(free: &FreeSpans, request: &Request) -> Option<Exten
 
 /// Looks for room in the run of free spans, of any state, that `span` is part of.
 fn find_around(span: &Span, request: &Request) -> Found {
-    let Request { length, alignment, .. } = *request;
+    let (length, alignment) = (request.length + request.room, request.alignment);
     let mut start = span.start();
     let end = free_run_end(start, start.next_multiple_of(alignment) + length, request);
     while start.next_multiple_of(alignment) + length > end
@@ -87,10 +87,10 @@ fn find_around(span: &Span, request: &Request) -> Found {
     {
         start = before.start().max(end.saturating_sub(length) & !(alignment - 1));
     }
-    let range = Extent::at(start.next_multiple_of(alignment), length);
-    if range.end <= end {
+    let (range, is_open) = (Extent::at(start.next_multiple_of(alignment), request.length), map::span_at(end).is_none());
+    if range.end + if is_open { 0 } else { request.room } <= end {
         Found::Free(range)
-    } else if range.start < end && map::span_at(end).is_none() {
+    } else if range.start < end && is_open {
         Found::Short { range, mapped_end: end }
     } else {
         Found::Nothing

@@ -20,6 +20,8 @@ pub struct Store {
     pub mapped_bytes: usize,
     /// The most that has been out of the store at one time.
     pub(super) peak_used_bytes: usize,
+    /// What the process had in memory at the last release, or less; the maximum if it cannot tell.
+    pub(super) resident_bytes: usize,
     /// What the threads' caches may keep, which counts against the bound on kept memory.
     pub(super) granted_bytes: usize,
     /// The sum of the spans' `inherited`.
@@ -35,6 +37,7 @@ static STORE: Isolated<Lock<Store>> = Isolated(Lock::new(Store {
     unblocks: 0,
     mapped_bytes: 0,
     peak_used_bytes: 0,
+    resident_bytes: 0,
     granted_bytes: 0,
     inherited_bytes: 0,
     acquisitions: 0,
