@@ -38,6 +38,7 @@ with_1_gib_to_commit() {
 # These change the whole machine, so they run in the guest.
 machine_wide() {
   check_cases "huge pages always" preloaded "$WORK/plain" huge
+  beside_glibc "huge pages always, little more than under glibc"
   check_cases "two nodes and a cgroup" in_a_cgroup "$WORK/node"
   check_cases "strict overcommit" with_1_gib_to_commit "$WORK/limits"
 }

@@ -1,33 +1,10 @@
 /* Freed memory goes back to the system. */
-#include "cases.h"
+#include "shapes.h"
 
 #include <malloc.h>
 #include <rdmalloc.h>
-#include <stdlib.h>
-#include <string.h>
 
 #pragma weak rdmalloc_set
-
-static size_t resident(void) { return status_bytes("RssAnon"); }
-
-/* Leaves `total` bytes of touched blocks in a list. */
-static void *fill(size_t size, size_t total) {
-    void *list = NULL;
-    for (size_t i = 0; i < total / size; i++) {
-        void **block = memset(malloc(size), 1, size);
-        *block = list;
-        list = block;
-    }
-    return list;
-}
-
-static void *free_all(void *list) {
-    for (void *next; list; list = next) {
-        next = *(void **)list;
-        free(list);
-    }
-    return NULL;
-}
 
 CASE(a_trim_returns_everything_at_once) {
     size_t before = resident();
@@ -87,4 +64,20 @@ CASE(an_idle_process_that_asks_for_the_thread_decays) {
     free_all(fill(MIB, 32 * MIB));
     EXPECT_SOON(resident() < before + 8 * MIB);
     EXPECT_EQ(thread_count(), 2);
+}
+
+static bool is_below_after_small_calls(size_t bytes) {
+    free(malloc(100));
+    return resident() < bytes;
+}
+
+CASE(what_is_kept_decays_in_small_calls) {
+    size_t before = resident();
+    EXPECT_EQ(rdmalloc_set("RDMALLOC_DECAY", "50ms"), 0);
+    for (size_t size = 500; size <= 48 * MIB; size *= 40) {
+        case_context("blocks of %zu bytes", size);
+        free_all(fill(size, 48 * MIB));
+        EXPECT_SOON(is_below_after_small_calls(before + 8 * MIB));
+    }
+    EXPECT_EQ(thread_count(), 1);
 }

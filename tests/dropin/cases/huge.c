@@ -1,18 +1,11 @@
 /* Huge blocks, huge pages, and the number of mappings. */
-#include "cases.h"
+#include "shapes.h"
 
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
-
-static long page_faults(void) {
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    return usage.ru_minflt;
-}
 
 /* The largest mapping, up to 48 GiB, that the kernel's overcommit rule allows. */
 static size_t largest_mapping(void) {

@@ -1,0 +1,104 @@
+/* What is freed for a thread that sleeps, is busy or has exited does not stay with it. */
+#include "shapes.h"
+
+#include <malloc.h>
+#include <pthread.h>
+#include <rdmalloc.h>
+#include <semaphore.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#pragma weak rdmalloc_set
+
+#define TASK (48 * MIB)
+
+enum afterwards { SLEEPS, IS_BUSY, EXITS, OWNERS };
+static const char *const names[] = {"sleeps", "is busy", "exits"};
+
+static struct {
+    size_t size;
+    enum afterwards afterwards;
+    void *list;
+    sem_t is_done;
+} task;
+
+static void *produce(void *unused) {
+    size_t size = task.size;
+    enum afterwards afterwards = task.afterwards;
+    task.list = fill(size, TASK);
+    sem_post(&task.is_done);
+    while (afterwards == SLEEPS) pause();
+    for (; afterwards == IS_BUSY; sleep_ms(1)) free(malloc(size));
+    return unused;
+}
+
+/* Has a new thread allocate, and frees all of it on this one. */
+static void free_for_a_thread_that(enum afterwards afterwards, size_t size) {
+    pthread_attr_t attributes;
+    pthread_t thread;
+    case_context("%zu bytes, for a thread that %s", size, names[afterwards]);
+    task.size = size, task.afterwards = afterwards;
+    EXPECT(!pthread_attr_init(&attributes) && !pthread_attr_setstacksize(&attributes, 256 * KIB));
+    EXPECT(!sem_init(&task.is_done, 0, 0) && !pthread_create(&thread, &attributes, produce, NULL));
+    EXPECT(!sem_wait(&task.is_done) && (afterwards != EXITS || !pthread_join(thread, NULL)));
+    free_all(task.list);
+}
+
+static void in_every_way(void (*then)(size_t resident_before)) {
+    size_t before = resident();
+    for (enum afterwards afterwards = 0; afterwards < OWNERS; afterwards++)
+        for (size_t size = 200; size < 4 * MIB; size *= 70) free_for_a_thread_that(afterwards, size), then(before);
+}
+
+static void expect_a_trim_to_reach_it(size_t before) {
+    malloc_trim(0);
+    /* A busy thread may be in the middle of releasing some of it. */
+    EXPECT_SOON(resident() < before + 8 * MIB);
+}
+
+CASE(it_is_trimmed) {
+    EXPECT_EQ(rdmalloc_set("RDMALLOC_DECAY", "never"), 0);
+    in_every_way(expect_a_trim_to_reach_it);
+}
+
+static void expect_other_sizes_to_reuse_it(size_t before) {
+    for (size_t size = 1000; size < 4 * MIB; size *= 2000) free_all(fill(size, TASK));
+    EXPECT_THAT(status_bytes("VmHWM"), <, before + 2 * TASK);
+}
+
+CASE(it_is_reused) { in_every_way(expect_other_sizes_to_reuse_it); }
+
+static void expect_it_to_decay(size_t before) { EXPECT_SOON((free(malloc(100)), resident() < before + 8 * MIB)); }
+
+CASE(it_decays) {
+    EXPECT_EQ(rdmalloc_set("RDMALLOC_DECAY", "50ms"), 0);
+    in_every_way(expect_it_to_decay);
+}
+
+static void expect_room_for_a_large_block(size_t before) {
+    (void)before;
+    void *block = malloc(TASK / 2);
+    EXPECT(block);
+    free(block);
+}
+
+CASE(it_does_not_use_up_a_limited_address_space) {
+    rlim_t limit = status_bytes("VmSize") + 3 * TASK;
+    EXPECT_EQ(setrlimit(RLIMIT_AS, &(struct rlimit){limit, limit}), 0);
+    in_every_way(expect_room_for_a_large_block);
+}
+
+/* Each size stays in use a little, so its bin never looks idle. */
+CASE(a_busy_thread_does_not_hoard_what_comes_home) {
+    size_t before = resident();
+    for (size_t size = 64; size <= 2 * KIB; size *= 2) {
+        void *list = NULL;
+        for (size_t i = 0; i < TASK / size; i++) {
+            void **block = written(size);
+            *block = list, list = block;
+            for (size_t old = 64; i % (MIB / size) == 0 && old < size; old *= 2) EXPECT(malloc(old));
+        }
+        on_another_thread(free_all, list);
+    }
+    EXPECT_THAT(status_bytes("VmHWM"), <, before + TASK * 3 / 2);
+}
