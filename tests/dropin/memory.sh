@@ -38,3 +38,20 @@ idle_threads_are_cheap() {
   ((kib <= 128 * $(getconf PAGESIZE) / 4096))
 }
 check "a thousand idle threads cost little" idle_threads_are_cheap
+
+compile_c overrun "$HERE/programs/overrun.c" "${shared[@]}"
+
+valgrind_takes_the_heap() {
+  need valgrind
+  expect_equal "$(valgrind --log-file="$WORK/memcheck" "$WORK/overrun" overrun)" "not live"
+  grep "Invalid write of size 1" "$WORK/memcheck"
+}
+check "valgrind finds a program's error" valgrind_takes_the_heap
+
+valgrind_runs_our_heap() {
+  need valgrind
+  local said
+  said=$(valgrind -q --error-exitcode=1 --soname-synonyms=somalloc=nouserintercepts "$WORK/overrun")
+  expect_equal "$said" live
+}
+check "valgrind runs our heap when asked to" valgrind_runs_our_heap
