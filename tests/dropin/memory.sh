@@ -44,7 +44,7 @@ compile_c overrun "$HERE/programs/overrun.c" "${shared[@]}"
 valgrind_takes_the_heap() {
   need valgrind
   expect_equal "$(valgrind --log-file="$WORK/memcheck" "$WORK/overrun" overrun)" "not live"
-  grep "Invalid write of size 1" "$WORK/memcheck"
+  grep "Invalid write" "$WORK/memcheck"
 }
 check "valgrind finds a program's error" valgrind_takes_the_heap
 

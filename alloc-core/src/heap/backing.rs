@@ -93,14 +93,23 @@ impl Backing {
         refill
     }
 
-    /// Begins a span for a class, with its first block at `offset`: the given one, or else one from the cache.
-    pub fn begin_span(&self, tag: Tag, length: usize, offset: usize, new: Option<&'static Span>) -> Option<Refill> {
+    /// Begins a span for a class with one from the cache. Else the result is the length of the span that it needs.
+    pub fn begin_cached_span(&self, tag: Tag, serial: usize) -> Result<Refill, usize> {
         let mut spans = self.spans.lock();
-        let cached = || spans.cache.take_small(length).inspect(|span| span.history.set(Default::default()));
-        let span = new.or_else(cached)?;
+        let length = spans.lists.next_span_length(tag.class());
+        let span = spans.cache.take_small(length).ok_or(length)?;
+        span.history.set(Default::default());
+        Ok(self.begin(spans, span, tag, serial))
+    }
+
+    pub fn begin_span(&self, span: &'static Span, tag: Tag, serial: usize) -> Refill {
+        self.begin(self.spans.lock(), span, tag, serial)
+    }
+
+    fn begin(&self, mut spans: Guard<'_, Spans>, span: &'static Span, tag: Tag, serial: usize) -> Refill {
         self.note_use(tag.class());
-        spans.lists.add_empty(span, tag, offset);
-        spans.lists.take_blocks(tag.class(), 1)
+        spans.lists.add_empty(span, tag, serial);
+        spans.lists.take_blocks(tag.class(), 1).expect("the class has an empty span")
     }
 
     /// Takes over some of another heap's spans that have room, and takes blocks from them.

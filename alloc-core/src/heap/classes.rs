@@ -30,8 +30,8 @@ pub struct Class {
     pub size: u32,
     /// An offset times this, over 2³², is the number of the block there.
     pub reciprocal: u32,
-    pub span_length: u32,
-    pub blocks_in_span: u16,
+    /// The length at which a span has little slack.
+    full_span_length: u32,
     /// The alignment of its family; zero if it has none, or is whole pages.
     pub stagger: u16,
     /// The most freed blocks that a bin may come to take.
@@ -146,8 +146,7 @@ const fn describe(size: usize, stagger: usize) -> Class {
     Class {
         size: size as u32,
         reciprocal: ((1 << 32) / size + 1) as u32,
-        span_length: best as u32,
-        blocks_in_span: (best / size) as u16,
+        full_span_length: best as u32,
         stagger: stagger as u16,
         max_bin_limit: clamp(if size < PAGE { 128 } else { 64 } * KIB / size, 4, 1024),
         batch: clamp(32 * KIB / size, 1, 64),
@@ -161,17 +160,28 @@ const fn has_little_slack(span_length: usize, size: usize) -> bool {
 }
 
 impl Class {
-    pub fn fills_its_span(&self) -> bool {
-        has_little_slack(self.span_length as usize, self.size as usize)
+    /// The length of a heap's next span. Its first few are as short as can be: many a thread has only a block or two of
+    /// a size, and the rest of a span may be resident from an earlier use.
+    pub fn span_length(&self, spans_owned: usize) -> usize {
+        const SHORT_SPANS: usize = 2;
+        if spans_owned < SHORT_SPANS {
+            (self.size as usize).next_multiple_of(SLICE)
+        } else {
+            self.full_span_length as usize
+        }
+    }
+
+    pub fn fills(&self, span_length: usize) -> bool {
+        has_little_slack(span_length, self.size as usize)
     }
 
     /// Where the first block of a heap's `serial`-th span of this class starts. As far as the span's slack allows, the
     /// offsets go on from where the last span's ended.
-    pub fn first_offset(&self, serial: usize) -> usize {
-        let filled = self.blocks_in_span as usize * self.size as usize;
+    pub fn first_offset(&self, span_length: usize, serial: usize) -> usize {
+        let slack = span_length % self.size as usize;
         match self.stagger as usize {
             0 => 0,
-            step => serial.wrapping_mul(filled) % PAGE % ((self.span_length as usize - filled) / step * step + step),
+            step => serial.wrapping_mul(span_length - slack) % PAGE % (slack / step * step + step),
         }
     }
 }
@@ -227,16 +237,17 @@ mod tests {
             {
                 let is_aligned = |bytes: usize| bytes.is_multiple_of(alignment);
                 assert!(class.size as usize >= size && is_aligned(class.size as usize), "{size} at {alignment}");
-                assert!(is_aligned(class.first_offset(size)), "{size} at {alignment}");
+                assert!(is_aligned(class.first_offset(class.span_length(size % 4), size)), "{size} at {alignment}");
             }
         }
     }
 
     #[test]
     fn blocks_lie_in_their_span_and_their_numbers_come_back() {
-        for class in &CLASSES {
-            let (size, count) = (class.size as usize, class.blocks_in_span as usize);
-            assert!((0..64).all(|serial| class.first_offset(serial) + count * size <= class.span_length as usize));
+        for (class, length) in CLASSES.iter().flat_map(|class| [0, 100].map(|owned| (class, class.span_length(owned))))
+        {
+            let (size, count) = (class.size as usize, length / class.size as usize);
+            assert!(count > 0 && (0..64).all(|serial| class.first_offset(length, serial) + count * size <= length));
             assert!((0..count).all(|block| (block * size * class.reciprocal as usize) >> 32 == block), "{size}");
         }
     }

@@ -109,7 +109,7 @@ pub fn own() -> Link {
 
 /// Runs `work` on a borrowed heap, for a thread that may have none of its own.
 pub fn with_borrowed<T>(work: impl FnOnce(&ThreadHeap) -> Option<T>) -> Option<T> {
-    let heap = check_out()?;
+    let heap = check_out(true)?;
     let result = work(heap);
     shelve(heap);
     result
@@ -139,10 +139,11 @@ fn attach() -> Link {
         return None;
     }
     detach();
-    let heap = check_out()?;
+    // It is counted first, as making a heap may sleep, and a whole crowd could get in meanwhile.
+    POOL.attached.fetch_add(1, Relaxed);
+    let heap = check_out(false).or_else(|| (POOL.attached.fetch_sub(1, Relaxed), None).1)?;
     // What follows may allocate, and must find the heap.
     ThreadHeap::set_current(Some(heap));
-    POOL.attached.fetch_add(1, Relaxed);
     super::start();
     // SAFETY: `at_thread_exit` ignores the value. With no key to be had, the heap stays with the thread.
     unsafe { POOL.exit.set(ptr::from_ref(heap).cast()) };
@@ -163,21 +164,26 @@ unsafe extern "C" fn at_thread_exit(_: *mut c_void) {
     detach();
 }
 
-fn check_out() -> Link {
+fn check_out(is_for_one_call: bool) -> Link {
+    const YIELDS: usize = 64;
     if count() > 0 {
         numa::survey();
     }
     let node = numa::observe();
-    let mut idle = lock();
-    let stack = &mut idle.on_node[node.index()];
-    let waiting = core::iter::from_fn(|| stack.inspect(|heap| *stack = heap.links.next_idle.get()))
-        .find(|heap| !heap.backing.is_abandoned());
+    let take_idle = || {
+        let mut idle = lock();
+        let stack = &mut idle.on_node[node.index()];
+        core::iter::from_fn(|| stack.inspect(|heap| *stack = heap.links.next_idle.get()))
+            .find(|heap| !heap.backing.is_abandoned())
+    };
+    // Where more heaps are borrowed than there are CPUs, some borrowers are only waiting for a CPU.
+    let is_worth_waiting = || is_for_one_call && count() > POOL.attached.load(Relaxed) + numa::cpu_count();
+    let wait = || (0..YIELDS).take_while(|_| is_worth_waiting()).find_map(|_| (thread::yield_now(), take_idle()).1);
     // The first few threads are most of what most programs have, and need not earn the room in their bins.
-    let allowance = (4 * MIB).unbounded_shr(count() as u32).max(32 * KIB);
-    drop(idle);
-    waiting
-        .or_else(|| list(ThreadHeap::new(allowance)?, node))
-        .inspect(|heap| heap.links.has_thread.store(true, Relaxed))
+    let allowance = || (4 * MIB).unbounded_shr(count() as u32).max(32 * KIB);
+    let heap = take_idle().or_else(wait).or_else(|| list(ThreadHeap::new(allowance())?, node))?;
+    heap.links.has_thread.store(true, Relaxed);
+    Some(heap)
 }
 
 fn list(heap: &'static ThreadHeap, node: Node) -> Link {

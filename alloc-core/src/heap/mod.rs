@@ -35,7 +35,7 @@ pub use resize::reallocate;
 pub use usage::{cached_bytes, foreign_frees, live_bytes, peak_large_bytes, shared_lock_count};
 
 use crate::os::{Extent, numa};
-use crate::span::{decay, release, store};
+use crate::span::{decay, policy, release, store};
 use block::Block;
 use classes::{LINE, MIN_ALIGNMENT, PAGE};
 use core::ptr::{self, NonNull};
@@ -125,10 +125,13 @@ pub fn start() {
     fork::register();
 }
 
-/// Tells the heap that the process has a domain, so that blocks keep to whole pages where that matters.
+/// Tells the heap that the process has a domain, so that blocks keep to whole pages where that matters, and more is kept.
 pub fn expect_registrations() {
     if stagger::note_domain() {
         ThreadHeap::current().map(ThreadHeap::sweep);
+    }
+    if stagger::program_registers() {
+        policy::keep_generously();
     }
 }
 

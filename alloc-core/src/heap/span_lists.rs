@@ -6,8 +6,13 @@ use super::tag::Tag;
 use crate::os::{Extent, text};
 use crate::span::{Span, SpanQueue, map};
 
-/// For each class, the spans that have a free or uncarved block. A full span is in no list. All zeros is empty.
-pub struct SpanLists([SpanQueue; CLASS_COUNT]);
+/// All zeros is empty.
+pub struct SpanLists {
+    /// For each class, the spans that have a free or uncarved block. A full span is in no list.
+    with_room: [SpanQueue; CLASS_COUNT],
+    /// For each class, how many spans the heap has, full ones included.
+    owned: [u32; CLASS_COUNT],
+}
 
 /// A chain of blocks for a bin.
 #[derive(Clone, Copy)]
@@ -21,14 +26,14 @@ impl SpanLists {
     /// Takes at most `most` blocks from the first span that has any.
     #[inline]
     pub fn take_blocks(&mut self, class: usize, most: usize) -> Option<Refill> {
-        let span = self.0[class].front().clone_pointer()?;
+        let span = self.with_room[class].front().clone_pointer()?;
         let (layout, is_carved) = (&CLASSES[class], span.free_blocks.is_empty());
         let mut first = None;
         let chain = Chain::new(&mut first);
         let taken = if is_carved { carve(span, layout, chain) } else { gather(span, layout, most, chain) };
         span.used.set(span.used.get() + taken as u16);
-        if span.used.get() == layout.blocks_in_span {
-            self.0[class].pop_front();
+        if span.used.get() == span.capacity.get() {
+            self.with_room[class].pop_front();
         }
         Some(Refill { first: first?, is_zeroed: is_carved && span.history.get().was_all_zeros })
     }
@@ -37,8 +42,8 @@ impl SpanLists {
     /// with no block in use, it is in no list any more.
     #[inline(always)]
     pub fn return_blocks(&mut self, class: usize, span: &'static Span, first: Block) -> Option<Block> {
-        let Class { reciprocal, blocks_in_span, .. } = CLASSES[class];
-        let (payload, was_full) = (span.payload(), span.used.get() == blocks_in_span);
+        let reciprocal = CLASSES[class].reciprocal;
+        let (payload, was_full) = (span.payload(), span.used.get() == span.capacity.get());
         let (mut block, mut used) = (first, span.used.get());
         let rest = loop {
             let next = block.next();
@@ -53,20 +58,29 @@ impl SpanLists {
             }
         };
         span.used.set(used);
+        if used == 0 {
+            self.owned[class] -= 1;
+        }
         match (was_full, used == 0) {
-            (true, false) => self.0[class].push_back(span),
+            (true, false) => self.with_room[class].push_back(span),
             // SAFETY: a small span that is neither full nor empty is in this list.
-            (false, true) => _ = unsafe { self.0[class].cursor_mut_from_ptr(span) }.remove(),
+            (false, true) => _ = unsafe { self.with_room[class].cursor_mut_from_ptr(span) }.remove(),
             _ => {}
         }
         rest
     }
 
-    /// Adds a span that has no block in use, with its first block at `offset`.
-    pub fn add_empty(&mut self, span: &'static Span, tag: Tag, offset: usize) {
-        let Class { size, blocks_in_span, .. } = CLASSES[tag.class()];
-        span.set_payload(Extent::at(span.start() + offset, size as usize * blocks_in_span as usize));
-        span.set_block_size(size as usize);
+    pub fn next_span_length(&self, class: usize) -> usize {
+        CLASSES[class].span_length(self.owned[class] as usize)
+    }
+
+    /// Adds a span that has no block in use. `serial` staggers it.
+    pub fn add_empty(&mut self, span: &'static Span, tag: Tag, serial: usize) {
+        let layout = &CLASSES[tag.class()];
+        let (size, offset) = (layout.size as usize, layout.first_offset(span.len(), serial));
+        span.capacity.set((span.len() / size) as u16);
+        span.set_payload(Extent::at(span.start() + offset, span.len() / size * size));
+        span.set_block_size(size);
         span.free_blocks.clear();
         span.used.set(0);
         span.carved.set(0);
@@ -75,19 +89,21 @@ impl SpanLists {
 
     fn add(&mut self, span: &'static Span, tag: Tag) {
         map::set_tag(span, tag.raw());
-        self.0[tag.class()].push_back(span);
+        self.owned[tag.class()] += 1;
+        self.with_room[tag.class()].push_back(span);
     }
 
     /// Takes over a few spans of another heap's, and says whether there were any. A heap that still has a thread keeps
     /// the span that it is using, and those that are mostly in use: its frees there would all become remote.
     pub fn take_over(&mut self, donor: &mut SpanLists, tag: Tag, has_thread: bool) -> bool {
         const LOOKS: usize = 16;
-        let (half, mut found) = (CLASSES[tag.class()].blocks_in_span / 2, false);
-        let mut cursor = donor.0[tag.class()].back_mut();
+        let mut found = false;
+        let mut cursor = donor.with_room[tag.class()].back_mut();
         for _ in 0..LOOKS {
             let Some(span) = cursor.get() else { break };
-            if !has_thread || (span.used.get() <= half && !cursor.peek_prev().is_null()) {
+            if !has_thread || (span.used.get() <= span.capacity.get() / 2 && !cursor.peek_prev().is_null()) {
                 self.add(cursor.remove().expect("the cursor is at a span"), tag);
+                donor.owned[tag.class()] -= 1;
                 found = true;
             }
             cursor.move_prev();
@@ -96,10 +112,11 @@ impl SpanLists {
     }
 
     pub fn validate(&self, tag: Tag) {
-        for span in &self.0[tag.class()] {
+        assert!(self.with_room[tag.class()].iter().count() <= self.owned[tag.class()] as usize);
+        for span in &self.with_room[tag.class()] {
             let (layout, used) = (&CLASSES[tag.class()], span.used.get());
             assert!(Tag::at(span.start()) == Some(tag) && span.block_size() == layout.size as usize);
-            assert!(0 < used && used < layout.blocks_in_span, "a listed span has {used} blocks in use");
+            assert!(0 < used && used < span.capacity.get(), "a listed span has {used} blocks in use");
             assert_eq!(usize::from(used) + span.free_blocks.count(), span.carved.get().into());
         }
     }
@@ -118,8 +135,8 @@ fn gather(span: &Span, layout: &Class, most: usize, mut chain: Chain<'_>) -> usi
 #[inline(always)]
 fn carve(span: &Span, layout: &Class, mut chain: Chain<'_>) -> usize {
     let (base, size, from) = (span.base(), layout.size as usize, span.carved.get());
-    debug_assert!(from < layout.blocks_in_span);
-    span.carved.set(layout.blocks_in_span.min(from + layout.blocks_in_page));
+    debug_assert!(from < span.capacity.get());
+    span.carved.set(span.capacity.get().min(from + layout.blocks_in_page));
     // SAFETY: these are the numbers of blocks that have not been handed out.
     (from..span.carved.get()).for_each(|number| chain.append(unsafe { Block::at(base + usize::from(number) * size) }));
     (span.carved.get() - from).into()

@@ -12,6 +12,7 @@ use crate::os::numa::Node;
 use crate::os::tls::{NO_HEAP, NoHeap, Word};
 use crate::os::{SLICE, clock, meta};
 use crate::span::policy::Policy;
+use crate::span::store::Taken;
 use crate::span::{Placement, Purpose, Request, decay, release, take};
 use core::cell::Cell;
 use core::ptr;
@@ -171,20 +172,21 @@ impl ThreadHeap {
     #[inline(never)]
     fn grow(&self, class: usize) -> Option<Refill> {
         let (bin, layout, tag) = (&self.bins.by_class[class], &CLASSES[class], self.tag(class));
-        let length = layout.span_length as usize;
-        let offset = layout.first_offset(bin.spans_begun.replace(bin.spans_begun.get().wrapping_add(1)).into());
-        let (purpose, placement, is_dense) = (Purpose::Small, Placement::Local, layout.fills_its_span());
-        let request = Request { length, alignment: SLICE, room: 0, purpose, node: self.node(), placement, is_dense };
-        let begin = |taken: crate::span::store::Taken| {
-            taken.span.update_history(|history| history.was_all_zeros = taken.dirty.is_empty());
-            self.backing.begin_span(tag, length, offset, Some(taken.span))
+        let serial = bin.spans_begun.replace(bin.spans_begun.get().wrapping_add(1)).into();
+        let length = match self.backing.begin_cached_span(tag, serial) {
+            Ok(refill) => return Some(refill),
+            Err(length) => length,
         };
-        self.backing
-            .begin_span(tag, length, offset, None)
-            .or_else(|| begin(take::take_resident(&request)?))
+        let (purpose, placement, is_dense) = (Purpose::Small, Placement::Local, layout.fills(length));
+        let request = Request { length, alignment: SLICE, room: 0, purpose, node: self.node(), placement, is_dense };
+        let begin = |taken: Taken| {
+            taken.span.update_history(|history| history.was_all_zeros = taken.dirty.is_empty());
+            self.backing.begin_span(taken.span, tag, serial)
+        };
+        (take::take_resident(&request).map(begin))
             .or_else(|| reclaim::before_growth(self, &request, Some(tag)))
             .or_else(|| self.backing.take_blocks(tag, 1, None))
-            .or_else(|| begin(reclaim::take_any(Some(self), &request)?))
+            .or_else(|| reclaim::take_any(Some(self), &request).map(begin))
     }
 
     /// The rest of a `free` of this heap's own block, which has been counted: its bin is full, or the clock is to be read.

@@ -29,6 +29,12 @@ pub fn wake_one(word: &impl Futex) {
     futex(word, libc::FUTEX_WAKE, 1, ptr::null());
 }
 
+/// Lets another thread run, if one of the same priority is waiting.
+pub fn yield_now() {
+    // SAFETY: no preconditions, and it cannot fail.
+    unsafe { libc::sched_yield() };
+}
+
 fn futex(word: &impl Futex, operation: libc::c_int, value: u32, timeout: *const libc::timespec) {
     let operation = operation | libc::FUTEX_PRIVATE_FLAG;
     // SAFETY: `word` is valid, and `timeout` valid or null.

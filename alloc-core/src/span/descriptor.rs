@@ -109,8 +109,9 @@ pub struct Span {
     /// Under its thread heap's lock while cached; under the store's lock while free.
     pub freed_at: Cell<u64>,
     pub history: Cell<History>,
-    /// These three are under the lock of the thread heap that owns a small span: how many blocks have ever been cut
-    /// from it, how many of those are out of it now, and which are back.
+    /// These four are under the lock of the thread heap that owns a small span: how many blocks it holds, how many have
+    /// ever been cut from it, how many of those are out of it now, and which are back.
+    pub capacity: Cell<u16>,
     pub carved: Cell<u16>,
     pub used: Cell<u16>,
     pub free_blocks: FreeBitmap,

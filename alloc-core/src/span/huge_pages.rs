@@ -3,7 +3,7 @@
 //! They save most page faults and TLB misses, and turn one touched byte into 2 MiB. No allocator can know what the
 //! program will touch, so advice is given on credit. Each advised page is a *debt* of 2 MiB, the most that it can
 //! waste. An *audit* samples the page, and cuts its debt to the share that holds only zeros. The debts together may be
-//! a fifth of the rest of the process's memory, plus a little. So a heap that is being filled is always advised ahead,
+//! an eighth of the rest of the process's memory, plus a little. So a heap that is being filled is always advised ahead,
 //! and a sparse one soon is not.
 //!
 //! Advice faults nothing in, so the first touch still chooses the NUMA node.
@@ -22,6 +22,8 @@ const DEBT: u8 = 0x0f;
 const SAMPLES: u8 = 8;
 const SAMPLE_BYTES: usize = HUGE_PAGE / SAMPLES as usize;
 
+/// The debts may be this part of the proven memory. Huge pages also change which memory is reused, and that can cost as much.
+const SHARE: usize = 8;
 /// The debt that any process may have.
 const FREE_CREDIT: usize = 3 * HUGE_PAGE;
 /// Below this, the unused part of one huge page would show in a process's size.
@@ -79,7 +81,7 @@ impl Ledger {
     }
 
     fn credit(&self) -> usize {
-        (self.proven / 5 + FREE_CREDIT).saturating_sub(self.debt)
+        (self.proven / SHARE + FREE_CREDIT).saturating_sub(self.debt)
     }
 
     fn enqueue(&mut self, page: usize) {
@@ -184,7 +186,7 @@ fn audit(wanted: usize) {
     let resident = touched::resident_bytes();
     let mut ledger = LEDGER.lock();
     let most = ledger.count.min(4 + 2 * wanted / HUGE_PAGE);
-    let is_hopeless = resident / 5 + FREE_CREDIT < wanted / 8;
+    let is_hopeless = resident / SHARE + FREE_CREDIT < wanted / 8;
     for _ in 0..most {
         ledger.proven = resident.saturating_sub(ledger.debt);
         if is_hopeless || ledger.credit() >= wanted {

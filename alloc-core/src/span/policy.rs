@@ -19,6 +19,7 @@ struct Limits {
     unmap_from: AtomicUsize,
     address_space: AtomicUsize,
     is_address_space_short: AtomicBool,
+    is_generous: AtomicBool,
 }
 
 static LIMITS: Isolated<Limits> = Isolated(Limits {
@@ -27,6 +28,7 @@ static LIMITS: Isolated<Limits> = Isolated(Limits {
     unmap_from: AtomicUsize::new(0),
     address_space: AtomicUsize::new(0),
     is_address_space_short: AtomicBool::new(false),
+    is_generous: AtomicBool::new(false),
 });
 
 /// Has the limits read again before the next release.
@@ -75,6 +77,11 @@ pub fn is_address_space_short() -> bool {
     LIMITS.is_address_space_short.load(Relaxed)
 }
 
+/// For a program that registers memory itself. What it frees may be worth keeping for more than its pages.
+pub fn keep_generously() {
+    LIMITS.is_generous.store(true, Relaxed);
+}
+
 /// The length from which a free run is unmapped, and not only discarded.
 pub(super) fn unmap_from() -> usize {
     LIMITS.unmap_from.load(Relaxed)
@@ -85,8 +92,8 @@ pub(super) fn unmap_from() -> usize {
 pub struct Policy {
     pub now: u64,
     pub(super) keep: usize,
-    /// Whether `keep` is the default, which also yields to the size of the heap.
-    pub(super) is_default: bool,
+    /// Whether `keep` yields to the size of the heap, as the default does.
+    pub(super) follows_heap: bool,
     max_age: u64,
 }
 
@@ -95,12 +102,13 @@ impl Policy {
     pub fn current() -> Self {
         let now = clock::coarse();
         if settings::pages_must_stay() {
-            return Self { now, keep: usize::MAX, is_default: false, max_age: u64::MAX };
+            return Self { now, keep: usize::MAX, follows_heap: false, max_age: u64::MAX };
         }
         let chosen = KEEP_BYTES.chosen();
         let keep = chosen.unwrap_or_else(|| LIMITS.keep.load(Relaxed).max(FREE_KEEP));
+        let follows_heap = chosen.is_none() && !LIMITS.is_generous.load(Relaxed);
         // The background thread comes by every quarter of the decay time, and must not be late.
-        Self { now, keep, is_default: chosen.is_none(), max_age: DECAY.get() / 4 * 3 }
+        Self { now, keep, follows_heap, max_age: DECAY.get() / 4 * 3 }
     }
 
     pub fn is_old(&self, freed_at: u64) -> bool {

@@ -43,7 +43,7 @@ impl Store {
         let reusable = (self.peak_used_bytes / 4 * 5 + 8 * MIB).saturating_sub(self.used_bytes());
         // More than this was mostly never touched. Reusing it would fault in new pages while resident ones lie free.
         let warm = self.resident_bytes.saturating_add(self.free.held_bytes() + self.used_bytes() / 2 + 8 * MIB);
-        let own_bound = if policy.is_default { reusable.min(warm) } else { usize::MAX };
+        let own_bound = if policy.follows_heap { reusable.min(warm) } else { usize::MAX };
         policy.keep.saturating_sub(self.granted_bytes).min(own_bound)
     }
 

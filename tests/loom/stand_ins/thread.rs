@@ -15,6 +15,8 @@ pub fn id() -> usize {
     VALUES.with(|values| values.as_ptr().addr())
 }
 
+pub use loom::thread::yield_now;
+
 pub fn run_exit_handlers() {
     while let Some((_, at_exit, value)) = VALUES.with(|values| values.borrow_mut().pop()) {
         // SAFETY: promised to `Key::set`.
