@@ -10,6 +10,7 @@ use super::inbox::Inbox;
 use super::span_cache::{self, SpanCache};
 use super::span_lists::{Refill, SpanLists};
 use super::tag::Tag;
+use crate::os::order::{Rank, Ranked};
 use crate::os::{Guard, Lock, clock, fork, text};
 use crate::span::policy::{self, Policy};
 use crate::span::{Span, State, decay, map, store};
@@ -22,6 +23,10 @@ struct Spans {
     visits: u64,
     lists: SpanLists,
     cache: SpanCache,
+}
+
+impl Ranked for Spans {
+    const RANK: Rank = Rank::ThreadHeap;
 }
 
 #[repr(align(128))]

@@ -7,6 +7,7 @@
 use super::block::Block;
 use super::tag::Tag;
 use super::{large, usage};
+use crate::os::order::{Rank, Ranked};
 use crate::os::settings::CHECK;
 use crate::os::{Extent, Isolated, Lock, MIB, fork, text};
 use crate::span::{Span, State, map, recycle, store};
@@ -22,6 +23,10 @@ struct Quarantine {
     oldest: usize,
     count: usize,
     bytes: usize,
+}
+
+impl Ranked for Quarantine {
+    const RANK: Rank = Rank::Quarantine;
 }
 
 impl Quarantine {

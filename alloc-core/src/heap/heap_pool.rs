@@ -8,6 +8,7 @@
 
 use super::thread_heap::ThreadHeap;
 use crate::os::numa::{self, Node};
+use crate::os::order::{Rank, Ranked};
 use crate::os::tls::Word;
 use crate::os::{Isolated, KIB, Lock, MIB, fork, settings, thread};
 use core::cell::Cell;
@@ -48,6 +49,10 @@ struct Idle {
     /// A stack for each node.
     on_node: [Link; Node::COUNT],
     acquisitions: u64,
+}
+
+impl Ranked for Idle {
+    const RANK: Rank = Rank::HeapPool;
 }
 
 struct Pool {

@@ -4,7 +4,7 @@
 //! processes, only after the handler. So the fork leaves alone a lock that its own thread holds, and one whose holder is
 //! itself waiting for such a lock. In the child, what needs those locks is put off until they are free.
 
-use super::{Isolated, Lock, Once, atfork, meta, thread, worker};
+use super::{Isolated, Lock, Once, atfork, meta, order, thread, worker};
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -105,7 +105,7 @@ pub(super) fn note_wait_for(holder: usize) {
 /// inside it. There is room for one such function.
 pub fn repair_in_child(repair: fn()) {
     if STATE.interrupted_locks.load(Relaxed) == 0 {
-        return repair();
+        return order::set_aside(repair);
     }
     STATE.repair.offer(repair);
     STATE.owes_repair.store(true, Relaxed);
@@ -117,6 +117,6 @@ pub(super) fn interrupted_lock_found() {
 
 pub(super) fn interrupted_lock_given_up() {
     if STATE.interrupted_locks.fetch_sub(1, Relaxed) == 1 && STATE.owes_repair.swap(false, Relaxed) {
-        STATE.repair.get().inspect(|repair| repair());
+        STATE.repair.get().inspect(|&&repair| order::set_aside(repair));
     }
 }

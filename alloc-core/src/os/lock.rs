@@ -4,6 +4,7 @@
 //! that its own thread holds, in code that a signal handler has interrupted.
 
 use super::clock::MILLISECOND;
+use super::order::Ranked;
 use super::{fork, thread};
 use core::cell::UnsafeCell;
 use core::marker::PhantomData;
@@ -22,15 +23,17 @@ pub struct Lock<T> {
 // SAFETY: the value is reached only through a guard, of which there is one at a time.
 unsafe impl<T: Send> Sync for Lock<T> {}
 
-pub struct Guard<'a, T> {
+pub struct Guard<'a, T: Ranked> {
     lock: &'a Lock<T>,
     /// False in the forking thread, which keeps the lock until the fork is over.
     unlocks: bool,
+    /// Whether it is the thread's only lock of its rank.
+    is_first: bool,
     _exclusive: PhantomData<&'a mut T>,
     _stays_on_its_thread: PhantomData<*const ()>,
 }
 
-impl<T> Lock<T> {
+impl<T: Ranked> Lock<T> {
     pub const fn new(value: T) -> Self {
         Self {
             raw: RawLock { word: AtomicUsize::new(FREE), spinner: SpinMutex::new(()) },
@@ -40,18 +43,21 @@ impl<T> Lock<T> {
 
     #[inline]
     pub fn lock(&self) -> Guard<'_, T> {
-        self.guard(self.raw.try_take(0) || self.raw.take_slowly())
+        T::RANK.check();
+        let is_first = T::RANK.enter();
+        self.guard(self.raw.try_take(0) || self.raw.take_slowly(), is_first)
     }
 
     /// `None` if any thread holds the lock, this one included.
     #[inline]
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
-        self.raw.try_take(0).then(|| self.guard(true))
+        let is_first = T::RANK.enter();
+        self.raw.try_take(0).then(|| self.guard(true, is_first)).or_else(|| (T::RANK.leave(is_first), None).1)
     }
 
     #[inline]
-    fn guard(&self, unlocks: bool) -> Guard<'_, T> {
-        Guard { lock: self, unlocks, _exclusive: PhantomData, _stays_on_its_thread: PhantomData }
+    fn guard(&self, unlocks: bool, is_first: bool) -> Guard<'_, T> {
+        Guard { lock: self, unlocks, is_first, _exclusive: PhantomData, _stays_on_its_thread: PhantomData }
     }
 
     /// For a [`fork::Hooks`]: takes the lock before the fork, and gives it up afterwards.
@@ -65,7 +71,7 @@ impl<T> Lock<T> {
     }
 }
 
-impl<T> Deref for Guard<'_, T> {
+impl<T: Ranked> Deref for Guard<'_, T> {
     type Target = T;
 
     #[inline]
@@ -75,7 +81,7 @@ impl<T> Deref for Guard<'_, T> {
     }
 }
 
-impl<T> DerefMut for Guard<'_, T> {
+impl<T: Ranked> DerefMut for Guard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: as in `deref`.
@@ -83,12 +89,13 @@ impl<T> DerefMut for Guard<'_, T> {
     }
 }
 
-impl<T> Drop for Guard<'_, T> {
+impl<T: Ranked> Drop for Guard<'_, T> {
     #[inline]
     fn drop(&mut self) {
         if self.unlocks {
             self.lock.raw.give_up();
         }
+        T::RANK.leave(self.is_first);
     }
 }
 
@@ -202,6 +209,33 @@ mod tests {
     extern crate std;
     use super::*;
     use crate::os::clock;
+    use crate::os::order::{self, Rank};
+
+    impl Ranked for u8 {
+        const RANK: Rank = Rank::Registry;
+    }
+
+    impl Ranked for u32 {
+        const RANK: Rank = Rank::Store;
+    }
+
+    #[test]
+    fn locks_nest_in_the_order_of_their_ranks() {
+        let (outer, inner) = (Lock::new(0u8), Lock::new(0u32));
+        let (first, second) = (outer.lock(), inner.lock());
+        drop(first);
+        assert!(order::is_inside_cache() && outer.try_lock().is_some());
+        drop(second);
+        assert!(!order::is_inside_cache());
+    }
+
+    #[test]
+    #[cfg(debug_assertions)]
+    #[should_panic = "Registry is locked out of order"]
+    fn a_lock_out_of_order_is_caught() {
+        let (outer, inner) = (Lock::new(0u8), Lock::new(0u32));
+        drop((inner.lock(), outer.lock()));
+    }
 
     #[test]
     fn zeroed_memory_is_an_unlocked_lock() {
@@ -215,7 +249,7 @@ mod tests {
 
     #[test]
     fn no_update_is_lost() {
-        let lock = Lock::new(0);
+        let lock = Lock::new(0u32);
         let count = || (0..50_000).for_each(|_| *lock.lock() += 1);
         std::thread::scope(|scope| (0..8).for_each(|_| _ = scope.spawn(count)));
         assert_eq!(*lock.lock(), 8 * 50_000);

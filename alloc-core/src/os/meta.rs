@@ -3,6 +3,7 @@
 //! It is never unmapped, and a record never changes its type. A stale pointer therefore still leads
 //! to a valid record, which lets lock-free readers look first and check afterwards.
 
+use super::order::{Rank, Ranked};
 use super::pages::HUGE_PAGE;
 use super::settings::HUGE_PAGES;
 use super::{Extent, Isolated, KIB, Lock, MIB, SLICE, fork, pages};
@@ -20,6 +21,10 @@ struct Supply {
 struct Arena {
     /// For records that are used all over, and for those of which little is touched.
     supplies: [Supply; 2],
+}
+
+impl Ranked for Arena {
+    const RANK: Rank = Rank::Metadata;
 }
 
 /// Also guards every [`Slab`]. No other lock is taken under it.

@@ -20,6 +20,7 @@ pub mod meta;
 mod mutex;
 pub(crate) mod numa;
 mod once;
+pub mod order;
 pub mod pages;
 pub(crate) mod radix;
 pub mod settings;

@@ -5,7 +5,7 @@
 //! other call goes around libc, so that no hook ever runs inside `malloc`.
 
 use super::tls::Word;
-use super::{Extent, MIB, errno, thread};
+use super::{Extent, MIB, errno, order, thread};
 use libc::{MAP_ANONYMOUS, MAP_PRIVATE, PROT_NONE, PROT_READ, PROT_WRITE, c_int, c_void};
 
 /// A transparent huge page over 4 KiB pages. With larger ones it is merely a good alignment.
@@ -22,6 +22,7 @@ fn pointer(range: Extent) -> *mut c_void {
 
 /// Makes a call that other libraries hook and take for the range's release, and says whether it succeeded.
 fn hooked(range: Extent, call: impl FnOnce() -> isize) -> bool {
+    order::expect_no_lock();
     let before = Word::InHook.get();
     Word::InHook.set(1);
     let outcome = thread::uncancellable(|| {

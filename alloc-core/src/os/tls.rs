@@ -18,6 +18,8 @@ pub enum Word {
     InHook,
     /// What the thread is to our own threads.
     Role,
+    /// A bit for each rank of lock that the thread holds.
+    LocksHeld,
     /// How many backend calls are on the stack.
     BackendDepth,
 }

@@ -10,6 +10,7 @@
 
 use super::map;
 use crate::os::limits::{self, HugePages};
+use crate::os::order::{Rank, Ranked};
 use crate::os::pages::{self, HUGE_PAGE};
 use crate::os::settings::HUGE_PAGES;
 use crate::os::{Extent, GIB, Isolated, KIB, Lock, MIB, fork, touched};
@@ -46,6 +47,10 @@ struct Ledger {
     requests_to_skip: u32,
     system: Option<HugePages>,
     is_discouraged: bool,
+}
+
+impl Ranked for Ledger {
+    const RANK: Rank = Rank::HugePages;
 }
 
 static LEDGER: Isolated<Lock<Ledger>> = Isolated(Lock::new(Ledger {

@@ -6,6 +6,7 @@
 use super::descriptor::{Fate, History, Leftovers};
 use super::free_spans::FreeSpans;
 use super::{HUGE, QueueAdapter, Request, Span, SpanQueue, State, holder, map};
+use crate::os::order::{Rank, Ranked};
 use crate::os::{Extent, Guard, Isolated, Lock, SLICE, fork, meta, numa};
 
 /// The most descriptors that one operation takes.
@@ -28,6 +29,10 @@ pub struct Store {
     inherited_bytes: usize,
     /// How often the lock has been taken.
     pub acquisitions: u64,
+}
+
+impl Ranked for Store {
+    const RANK: Rank = Rank::Store;
 }
 
 static STORE: Isolated<Lock<Store>> = Isolated(Lock::new(Store {

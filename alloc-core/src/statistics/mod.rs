@@ -13,6 +13,7 @@ mod sampler;
 mod summary;
 
 use crate::os::clock::{self, MILLISECOND};
+use crate::os::order::{Rank, Ranked};
 use crate::os::{Guard, Isolated, Lock, errno, fork, launcher, settings, thread};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use file::Folder;
@@ -42,6 +43,10 @@ struct Record {
     has_folder: bool,
     folder: Folder,
     spare_stderr: Option<SpareStderr>,
+}
+
+impl Ranked for Record {
+    const RANK: Rank = Rank::Statistics;
 }
 
 /// All zeros, so that it takes no room in the library's file.

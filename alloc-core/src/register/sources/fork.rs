@@ -9,7 +9,7 @@
 use crate::heap::held;
 use crate::os::fork::{self, Phase, Rank};
 use crate::os::{Extent, clock};
-use crate::os::{Isolated, errno, kernel, pages, text};
+use crate::os::{Isolated, errno, kernel, order, pages, text};
 use crate::register::memory::notifier;
 use crate::register::ops::{self, Permit, do_due, reuse};
 use crate::register::state::{self, DomainId, Registry, Search, Selection};
@@ -41,7 +41,8 @@ pub fn protect_domains() {
 
 extern "C" fn before() {
     state::FORKS.begin();
-    if state::lock_unless_stuck().is_some() {
+    // A signal handler may fork while the code that it interrupted holds our locks.
+    if !order::is_inside_cache() {
         errno::preserved(|| state::each_open_domain().for_each(protect));
     }
 }

@@ -22,6 +22,6 @@ pub use domains::{DueCursor, each_open_domain};
 pub use idle::Queue;
 pub use lifecycle::Plan;
 pub use region::{Region, Spare, Stage};
-pub use registry::{FORKS, Guard, Locked, Registry, across_fork, lock, lock_unless_stuck};
+pub use registry::{FORKS, Guard, Locked, Registry, across_fork, lock};
 pub use threads::own_slot;
 pub use usage::Usage;

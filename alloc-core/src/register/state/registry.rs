@@ -7,7 +7,8 @@ use super::idle::ProcessQueues;
 use super::lifecycle::Reclamation;
 use super::usage::Usage;
 use crate::os::fork::Phase;
-use crate::os::{self, Isolated, Lock, clock};
+use crate::os::order::{Rank, Ranked};
+use crate::os::{self, Isolated, Lock};
 use crate::register::hazard::SlotTables;
 use core::cell::UnsafeCell;
 use core::sync::atomic::Ordering::Relaxed;
@@ -25,6 +26,10 @@ pub struct Registry {
     pub(super) foreign_regions: usize,
     /// The sum over all domains. Its counters include those of closed ones.
     pub(super) total: Usage,
+}
+
+impl Ranked for Registry {
+    const RANK: Rank = Rank::Registry;
 }
 
 struct Shared {
@@ -72,12 +77,6 @@ pub type Guard = os::Guard<'static, Registry>;
 
 pub fn lock() -> Guard {
     SHARED.registry.lock()
-}
-
-/// `None` if the lock stays held for long, as it does when a signal handler has interrupted its holder.
-pub fn lock_unless_stuck() -> Option<Guard> {
-    const NAPS: usize = 1000;
-    (0..NAPS).find_map(|_| SHARED.registry.try_lock().or_else(|| (clock::sleep(clock::MILLISECOND / 10), None).1))
 }
 
 pub fn across_fork(phase: Phase) {

@@ -2,7 +2,7 @@
 
 use super::Access;
 use crate::os::tls::Word;
-use crate::os::{Extent, errno, pages, thread};
+use crate::os::{Extent, errno, order, pages, thread};
 use core::ffi::{c_int, c_uint, c_void};
 use core::ptr;
 
@@ -148,6 +148,7 @@ impl Device {
 }
 
 fn call(backend: impl FnOnce() -> c_int) -> Result<(), i32> {
+    order::expect_no_lock();
     match errno::preserved(|| within_backend_call(backend)) {
         0 => Ok(()),
         // Many libraries return a negated errno value, and their callers pass it on.

@@ -5,6 +5,7 @@ use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use rdmalloc_core::os::meta::Slab;
+use rdmalloc_core::os::order::{Rank, Ranked};
 use rdmalloc_core::os::{Lock, fork};
 
 const SHARDS: usize = 64;
@@ -12,6 +13,10 @@ const CHAINS_A_SHARD: usize = 63;
 
 type Link<T> = Option<Record<T>>;
 type Shard<T> = Lock<[Chain<T>; CHAINS_A_SHARD]>;
+
+impl<T> Ranked for Chain<T> {
+    const RANK: Rank = Rank::Interposer;
+}
 
 struct Fields<T: 'static> {
     key: usize,

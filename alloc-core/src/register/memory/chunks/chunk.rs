@@ -111,12 +111,12 @@ unsafe fn table<T>(length: usize) -> Option<&'static [T]> {
 impl Chunk {
     /// A record for chunks of up to this length. It may map, so no lock may be held.
     pub(super) fn new(capacity: usize) -> Option<&'static Self> {
-        let units = capacity / UNIT;
+        let (units, words) = (capacity / UNIT, capacity.div_ceil(64 * UNIT));
         // SAFETY: these are integers, options of references, and links, which `Stock` resets before use.
-        let (marks, run_starts, runs, words) =
-            unsafe { (table(capacity / LINE)?, table(units)?, table(units)?, table(units.div_ceil(64))?) };
+        let (marks, run_starts, runs, words, tree) =
+            unsafe { (table(capacity / LINE)?, table(units)?, table(units)?, table(words)?, table(2 * words)?) };
         let (start, end, pool, region, link, next_spare) = Default::default();
-        let free_units = FreeUnits::new(words);
+        let free_units = FreeUnits::new(words, tree);
         meta::leak(Self { start, end, pool, region, marks, run_starts, runs, free_units, link, next_spare })
     }
 

@@ -17,6 +17,8 @@ pub struct Shape {
     /// The length and alignment of a run that has such a block.
     pub run_length: usize,
     pub alignment: usize,
+    /// How many holes that are long enough, but not aligned, are looked at.
+    pub tries: usize,
 }
 
 impl Shape {
@@ -30,12 +32,13 @@ impl Shape {
         }
         let class = class_for(length, alignment);
         let run_length = class.map_or(length.max(1).next_multiple_of(UNIT), |class| RUN_LENGTHS[class]);
-        Ok(Self { class, run_length, alignment: alignment.max(UNIT) })
+        Ok(Self { class, run_length, alignment: alignment.max(UNIT), tries: 8 })
     }
 
-    /// The same request as a large block, which may fit where a whole run of its class does not.
+    /// The same request as a large block, which may fit where a whole run of its class does not. It is the last try
+    /// before the pool grows, so it looks at every hole.
     pub fn tightest(length: usize, shape: Self) -> Self {
-        Self { class: None, run_length: length.max(1).next_multiple_of(UNIT), ..shape }
+        Self { class: None, run_length: length.max(1).next_multiple_of(UNIT), tries: usize::MAX, ..shape }
     }
 }
 

@@ -3,6 +3,7 @@
 use super::chunk::{Block, Chunk, Run};
 use super::classes::CLASS_COUNT;
 use super::shape::{self, Shape, UNIT};
+use crate::os::order::{Rank, Ranked};
 use core::sync::atomic::Ordering::Relaxed;
 use intrusive_collections::{LinkedList, LinkedListLink, intrusive_adapter};
 
@@ -18,6 +19,10 @@ pub struct Stock {
     partly_vacant: [LinkedList<RunAdapter>; CLASS_COUNT],
     pub total_bytes: usize,
     pub lent_bytes: usize,
+}
+
+impl Ranked for Stock {
+    const RANK: Rank = Rank::PoolStock;
 }
 
 impl Run {
@@ -37,7 +42,7 @@ impl Chunk {
 
     fn cut_run(&'static self, shape: Shape) -> Option<&'static Run> {
         let (units, phase) = (shape.run_length / UNIT, self.extent().start % shape.alignment / UNIT);
-        let first = self.free_units.take(units, shape.alignment / UNIT, phase)?;
+        let first = self.free_units.take(units, shape.alignment / UNIT, phase, shape.tries)?;
         self.run_starts[first..first + units].iter().for_each(|start| start.store(first as u32, Relaxed));
         let run = &self.runs[first];
         run.block_length.store(shape.class.map_or(shape.run_length, shape::block_length), Relaxed);
@@ -79,7 +84,7 @@ impl Stock {
         while let Some(chunk) = cursor.as_cursor().clone_pointer().filter(|_| self.total_bytes > goal) {
             if chunk.is_empty() {
                 cursor.remove();
-                chunk.free_units.take(chunk.units(), 1, 0);
+                chunk.free_units.take(chunk.units(), 1, 0, 0);
                 self.total_bytes -= chunk.extent().len();
                 withdrawn.push_back(chunk);
             } else {
