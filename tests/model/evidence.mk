@@ -1,4 +1,4 @@
-# The runs that are too long for `make test`; see docs/guarantees.md.
+# The runs that are too long for `make test`; see docs/testing.md.
 
 .PHONY: model-hour model-100m soak scale loom fuzz mutants
 
@@ -10,7 +10,8 @@ model-hour:
 	$(EVIDENCE) rdmalloc-model -- seed=$(FIRST_SEED) seconds=3600
 
 model-100m:
-	$(EVIDENCE) rdmalloc-model -- seed=$(FIRST_SEED) operations=100000000 steps=200000 io_uring_odds=32 lean=1
+	$(EVIDENCE) rdmalloc-model -- seed=$(FIRST_SEED) operations=100000000 steps=200000 io_uring_odds=32 lean=1 \
+	  validated_percent=10
 
 soak:
 	$(EVIDENCE) rdmalloc-soak -- flat 600

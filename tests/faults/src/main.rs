@@ -19,7 +19,10 @@ fn main() {
     };
     let random = |steps, io_uring_odds| {
         (0..count).map(move |seed| {
-            Case::draw(&mut Dice::Seeded(seed), Profile { steps, io_uring_odds, forks: false, is_lean: false })
+            Case::draw(
+                &mut Dice::Seeded(seed),
+                Profile { steps, io_uring_odds, on_demand_odds: 5, forks: false, is_lean: false },
+            )
         })
     };
     match name.map_or("", String::as_str) {

@@ -1,7 +1,7 @@
 //! Short programs that between them make every kind of system call and backend call, from every place.
 
 use rdmalloc_core::os::{KIB, MIB};
-use rdmalloc_core::register::{Access, Limits, Mode, Options, PoolOptions, Reuse};
+use rdmalloc_core::register::{Access, Limits, Mode, Options, Pinning, PoolOptions, Reuse};
 use rdmalloc_model::script::Operation::{self, *};
 use rdmalloc_model::script::{Ask, Case, DomainSpec, Part, Setup, Step, Target};
 
@@ -61,6 +61,11 @@ fn huge_blocks() -> Case {
 }
 
 pub fn cases(io_uring: bool) -> Vec<Case> {
-    let spec = |reuse| DomainSpec { options: Options { reuse: Some(reuse), ..Options::default() }, io_uring, room: 0 };
+    let spec = |reuse| DomainSpec {
+        options: Options { reuse: Some(reuse), ..Options::default() },
+        io_uring,
+        pinning: Pinning::Pages,
+        room: 0,
+    };
     vec![cache(spec(Reuse::Revoke)), cache(spec(Reuse::Keep)), huge_blocks()]
 }

@@ -4,7 +4,7 @@ use crate::execution::spawn;
 use crate::frees::free;
 use crate::heap;
 use crate::os::KIB;
-use crate::register::{self, Access, Device, Domain, Keys, Lease, Options, Reuse};
+use crate::register::{self, Access, Device, Domain, DropHook, Keys, Lease, Options, Reuse};
 use crate::witness::Witness;
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::Arc;
@@ -130,7 +130,7 @@ pub fn close_against_acquire(is_hit: bool) {
     assert_eq!(register::stats().regions, 0);
 }
 
-/// A `free` that finds the domain's turn taken leaves its deregistration to the thread that has it.
+/// A `free` that finds the backend mutex locked leaves its deregistration to the thread that has it.
 pub fn free_against_miss() {
     let stage = Stage::new(Reuse::Revoke, LARGE);
     stage.transfer();
@@ -140,4 +140,17 @@ pub fn free_against_miss() {
     let lease = missing.join().unwrap();
     stage.nothing_waits();
     stage.finish(lease);
+}
+
+/// Whichever comes last closes the domain, though the other may be in the middle of its call.
+pub fn release_against_abandon(is_hit: bool) {
+    unsafe extern "C" fn ignore(_: usize) {}
+    let stage = Stage::new(Reuse::Revoke, LARGE);
+    (0..usize::from(is_hit)).for_each(|_| stage.transfer());
+    let (lease, other) = (stage.acquire().unwrap(), stage.clone());
+    // SAFETY: the hook does nothing, and only the lease is used afterwards.
+    let abandoning = spawn(move || unsafe { other.domain.abandon(DropHook { run: ignore, context: 0 }) });
+    stage.finish(lease);
+    abandoning.join().unwrap();
+    assert_eq!(register::stats().domains, 0);
 }

@@ -1,4 +1,4 @@
-//! Runs random programs on rdmalloc while an oracle checks every guarantee; see docs/guarantees.md.
+//! Runs random programs on rdmalloc while an oracle checks every guarantee; see docs/testing.md.
 //!
 //! | layer | job |
 //! |---|---|

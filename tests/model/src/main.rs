@@ -8,13 +8,15 @@ use std::process::exit;
 use std::time::Instant;
 
 /// Each argument, and its default.
-const ARGUMENTS: [(&str, u64); 7] = [
+const ARGUMENTS: [(&str, u64); 9] = [
     ("seed", 1),
     ("cases", u64::MAX),
     ("operations", u64::MAX),
     ("seconds", u64::MAX),
     ("steps", 20_000),
     ("io_uring_odds", 8),
+    ("on_demand_odds", 5),
+    ("validated_percent", 25),
     ("lean", 0),
 ];
 
@@ -37,6 +39,7 @@ fn main() {
     let profile = Profile {
         steps: given["steps"] as usize,
         io_uring_odds: given["io_uring_odds"] as usize,
+        on_demand_odds: given["on_demand_odds"] as usize,
         forks: true,
         is_lean: given["lean"] != 0,
     };
@@ -44,21 +47,29 @@ fn main() {
         eprintln!("io_uring is absent or forbidden here; io_uring_odds=0 runs without it");
         exit(77);
     }
-    let [mut cases, mut operations, mut concurrent, mut hits, mut registrations, mut transfers] = [0; _];
+    let [mut cases, mut operations, mut concurrent, mut validated, mut hits, mut registrations, mut transfers] = [0; _];
     while cases < given["cases"] && operations < given["operations"] && began.elapsed().as_secs() < given["seconds"] {
         let seed = given["seed"] + cases;
-        let case = Case::draw(&mut Dice::Seeded(seed), profile);
-        let again = ["steps", "io_uring_odds", "lean"].map(|name| format!("{name}={}", given[name])).join(" ");
-        let outcome = sandbox::run_or_exit(&case, &format!("seed={seed} cases=1 {again}"));
+        let mut case = Case::draw(&mut Dice::Seeded(seed), profile);
+        // A step makes a few calls at most, so the share is never less than was asked.
+        case.setup.validates =
+            100 * validated < given["validated_percent"] * (operations + 4 * case.steps.len() as u64);
+        let percent = if case.setup.validates { 100 } else { 0 };
+        let again = ["steps", "io_uring_odds", "on_demand_odds", "lean"]
+            .map(|name| format!("{name}={}", given[name]))
+            .join(" ");
+        let outcome = sandbox::run_or_exit(&case, &format!("seed={seed} cases=1 {again} validated_percent={percent}"));
         cases += 1;
         operations += outcome.operations;
         concurrent += if case.setup.concurrent { outcome.operations } else { 0 };
+        validated += if case.setup.validates { outcome.operations } else { 0 };
         hits += outcome.counters.hits;
         registrations += outcome.counters.registrations;
         transfers += outcome.transfers;
     }
     println!(
-        "seeds {} to {}: {operations} operations, {concurrent} of them on threads that ran at once; \
+        "seeds {} to {}: {operations} operations, {concurrent} of them on threads that ran at once, \
+         {validated} under the validators; \
          {hits} hits, {registrations} registrations, {transfers} reads through io_uring's keys",
         given["seed"],
         given["seed"] + cases - 1,

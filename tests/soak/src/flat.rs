@@ -36,7 +36,7 @@ fn sample() -> [usize; FIGURES.len()] {
 
 pub fn run(seconds: u64) {
     assert!(device::has_io_uring(), "io_uring is absent or forbidden here");
-    let profile = Profile { steps: 4000, io_uring_odds: 0, forks: false, is_lean: false };
+    let profile = Profile { steps: 4000, io_uring_odds: 0, on_demand_odds: 5, forks: false, is_lean: false };
     let cases = (0..).map(|seed| Case::draw(&mut Dice::Seeded(seed), profile));
     let mut cases: Vec<_> = cases.filter(|case| case.setup.concurrent && case.steps.len() >= 500).take(12).collect();
     // A trim would hide growth.

@@ -1,8 +1,10 @@
 //! Each load at a usual size and at ten times that. Costs are processor time, and bytes of metadata.
 
 use rdmalloc_core::heap;
-use rdmalloc_core::os::KIB;
-use rdmalloc_core::register::{self, Access, Device, Domain, Keys, Lease, Options, Reuse};
+use rdmalloc_core::os::{KIB, MIB};
+use rdmalloc_core::register::{
+    self, Access, Device, Domain, Foreign, Keys, Lease, Mode, Options, Pool, PoolOptions, Reuse,
+};
 use rdmalloc_model::sandbox;
 use rdmalloc_model::script::Dice;
 use std::ffi::{c_int, c_uint, c_void};
@@ -13,7 +15,7 @@ const MOST: f64 = 20.0;
 
 type Load = (&'static str, usize, fn(usize));
 
-const LOADS: [Load; 7] = [
+const LOADS: [Load; 14] = [
     ("small blocks", 200_000, |count| churn(count, |dice| 16 + dice.below(200), |_| {})),
     ("large blocks", 5_000, |count| churn(count, |dice| 128 * KIB + dice.below(256 * KIB), |_| {})),
     ("regions on small blocks", 10_000, |count| regions(count, 256, Reuse::Revoke)),
@@ -21,6 +23,13 @@ const LOADS: [Load; 7] = [
     ("kept regions", 2_000, |count| regions(count, 128 * KIB, Reuse::Keep)),
     ("leases held, over the budget", 2_000, leases),
     ("threads", 16, threads),
+    ("regions on one freed block", 4_000, regions_on_one_block),
+    ("leases on one range", 4_000, leases_on_one_range),
+    ("regions that overlap", 4_000, overlapping_regions),
+    ("spans under a kept region", 12_000, spans_under_a_kept_region),
+    ("holes in a pool", 20_000, holes_in_a_pool),
+    ("pinned parts of free memory", 400, pinned_parts),
+    ("domains", 100, domains),
 ];
 
 fn open(reuse: Reuse, fair_share: usize) -> &'static Domain {
@@ -44,13 +53,11 @@ fn churn(count: usize, size: impl Fn(&mut Dice<'_>) -> usize, work: impl Fn(*mut
     let (mut dice, mut blocks) = (Dice::Seeded(0), vec![std::ptr::null_mut(); count]);
     for step in 0..3 * count {
         let block = &mut blocks[if step < count { step } else { dice.below(count) }];
-        // SAFETY: it is null or a block, which is replaced.
-        unsafe { heap::free(*block) };
+        free(*block);
         *block = heap::allocate(size(&mut dice));
         work(*block);
     }
-    // SAFETY: they are blocks.
-    blocks.into_iter().for_each(|block| unsafe { heap::free(block) });
+    blocks.into_iter().for_each(free);
 }
 
 fn regions(count: usize, size: usize, reuse: Reuse) {
@@ -73,6 +80,73 @@ fn threads(count: usize) {
         all.wait();
     };
     std::thread::scope(|scope| (0..count).for_each(|_| _ = scope.spawn(work)));
+}
+
+fn free(block: *mut u8) {
+    // SAFETY: each caller passes null, or a block that it has done with.
+    unsafe { heap::free(block) }
+}
+
+fn regions_on_one_block(count: usize) {
+    let (domain, block, exact) =
+        (open(Reuse::Revoke, usize::MAX), heap::allocate(count * 4 * KIB), Mode { exact: true, ..Mode::default() });
+    for page in (0..count).map(|page| block.wrapping_add(page * 4 * KIB)) {
+        domain.acquire_with(page, 4 * KIB, Access::REMOTE_READ, exact).unwrap().release();
+    }
+    free(block);
+}
+
+/// The stack is not cached, so each lease has a region of its own.
+fn leases_on_one_range(count: usize) {
+    let (domain, mut bytes) = (open(Reuse::Revoke, usize::MAX), [0; 16]);
+    (0..count).map(|_| acquire(domain, bytes.as_mut_ptr())).collect::<Vec<_>>().into_iter().for_each(Lease::release);
+}
+
+/// A remote key to static data is exact, so each length has its own.
+fn overlapping_regions(count: usize) {
+    static mut DATA: [u8; 64 * KIB] = [0; _];
+    let domain = open(Reuse::Revoke, usize::MAX);
+    (1..=count)
+        .for_each(|length| domain.acquire((&raw const DATA).cast(), length, Access::REMOTE_READ).unwrap().release());
+}
+
+fn spans_under_a_kept_region(count: usize) {
+    let domain = open(Reuse::Keep, usize::MAX);
+    for _ in 0..count {
+        let message = heap::allocate(8 * KIB);
+        domain.acquire(message, 8 * KIB, Access::LOCAL_WRITE).unwrap().release();
+        free(message);
+        heap::allocate(8 * KIB);
+    }
+}
+
+fn holes_in_a_pool(count: usize) {
+    let options = PoolOptions { initial_bytes: count * 8 * KIB, ..PoolOptions::default() };
+    let pool = Pool::open(open(Reuse::Revoke, usize::MAX), &options).unwrap();
+    let allocate = |length| pool.allocate(length, 0).unwrap().0.as_ptr();
+    (0..count).map(|_| allocate(4 * KIB)).collect::<Vec<_>>().into_iter().step_by(2).for_each(free);
+    (0..count / 2).for_each(|_| _ = allocate(8 * KIB));
+}
+
+/// Other code's regions go one by one, and after each a large `free` releases what it has kept.
+fn pinned_parts(count: usize) {
+    let block = heap::allocate(count * 128 * KIB + 32 * MIB);
+    let regions: Vec<_> = (0..count).map(|index| Foreign::hold(block.wrapping_add(index * 128 * KIB), 64)).collect();
+    free(block);
+    register::trim();
+    for region in regions {
+        drop(region);
+        free(heap::allocate(8 * MIB));
+    }
+}
+
+fn domains(count: usize) {
+    let domains: Vec<_> = (0..count).map(|_| open(Reuse::Revoke, usize::MAX)).collect();
+    for domain in domains.iter().cycle().take(100 * count) {
+        let block = heap::allocate(128 * KIB);
+        acquire(domain, block).release();
+        free(block);
+    }
 }
 
 /// The least of three runs.

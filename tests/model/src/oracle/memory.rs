@@ -90,7 +90,8 @@ impl Oracle {
 
     /// Before pages are unmapped, discarded, replaced or moved.
     pub fn pages_leave(&self, range: Extent) {
-        let regions = self.regions.iter().filter(|region| whole_pages(region.extent).overlaps(range));
+        let regions =
+            self.regions.iter().filter(|region| region.keeps_pages() && whole_pages(region.extent).overlaps(range));
         forbid(regions, "guarantee 1: pages under a live region were released", range);
         let foreign = self.foreign.iter().filter(|region| region.extent.overlaps(range));
         forbid(foreign, "guarantee 8: pages under other code's region were released", range);

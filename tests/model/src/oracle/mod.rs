@@ -47,6 +47,8 @@ pub struct Region {
     pub access: Option<Access>,
     pub reusable: Reusable,
     pub is_deferred: bool,
+    /// Its device pages on demand, so it pins nothing.
+    pub is_on_demand: bool,
     /// It may be an uncached or a loose one, which a domain that keeps memory revokes all the same.
     pub is_exact_fit: bool,
     /// It may serve no further acquire, as its memory was freed or is not known to be stable.
@@ -58,6 +60,11 @@ pub struct Region {
 impl Region {
     pub fn is_of_pool(&self) -> bool {
         matches!(self.reusable, Reusable::InPool(_))
+    }
+
+    /// Whether guarantee 1 applies to it, as it does to all but a local one on demand.
+    pub fn keeps_pages(&self) -> bool {
+        !self.is_on_demand || self.reusable != Reusable::Freely
     }
 
     /// Whether freed memory may be waiting for it, though it need not.

@@ -19,7 +19,7 @@ impl Oracle {
     }
 
     pub fn pinned_bytes<'a>(regions: impl Iterator<Item = &'a Region>) -> usize {
-        regions.map(|region| whole_pages(region.extent).len()).sum()
+        regions.filter(|region| !region.is_on_demand).map(|region| whole_pages(region.extent).len()).sum()
     }
 
     pub fn register(&mut self, region: Region, request: &Request, limits: Limits) {

@@ -58,7 +58,11 @@ impl Device {
     pub fn open(&'static self) -> Result<&'static Domain, Error> {
         let Some(descriptor) = self.ring.lock().unwrap().as_ref().map(|ring| ring.ring.as_raw_fd()) else {
             let context = std::ptr::from_ref(self).cast_mut().cast();
-            let device = register::Device { close: Some(close), ..register::Device::new(reg, dereg, context) };
+            let device = register::Device {
+                close: Some(close),
+                pinning: self.spec.pinning,
+                ..register::Device::new(reg, dereg, context)
+            };
             // SAFETY: the functions expect this context, which lives for good.
             return unsafe { Domain::open(device, &self.spec.options) };
         };
@@ -109,7 +113,8 @@ impl Device {
         self.backend_call(Site::Register, |fault| {
             let request = call::current().request.expect("only an acquire registers");
             fault?;
-            if extent != request.range {
+            let is_on_demand = self.spec.options.flags.on_demand;
+            if extent != request.range && !is_on_demand {
                 assert!(unwatched(|| pages::is_mapped(extent)), "{extent:x?} is to be registered, and has a hole");
             }
             let longest = self.spec.options.max_region_length;
@@ -124,6 +129,7 @@ impl Device {
                 access,
                 reusable,
                 is_deferred,
+                is_on_demand,
                 is_exact_fit,
                 is_spent: false,
                 is_stranded: false,

@@ -4,7 +4,7 @@ use super::{Ask, BLOCKS, Case, DOMAINS, DomainSpec, FOREIGN_REGIONS, Faults, LEA
 use super::{POOLS, Step, THREADS, Target};
 use rdmalloc_core::os::clock::MILLISECOND;
 use rdmalloc_core::os::{KIB, MIB};
-use rdmalloc_core::register::{AT_RELEASE, Access, Flags, Limits, Mode, Options, PoolOptions, Reuse};
+use rdmalloc_core::register::{AT_RELEASE, Access, Flags, Limits, Mode, Options, Pinning, PoolOptions, Reuse};
 
 /// Where choices come from.
 pub enum Dice<'a> {
@@ -50,6 +50,8 @@ pub struct Profile {
     pub steps: usize,
     /// One case in this many runs on io_uring; zero for none.
     pub io_uring_odds: usize,
+    /// One domain on the stand-in in this many pages on demand; zero for none.
+    pub on_demand_odds: usize,
     pub forks: bool,
     /// Few long blocks, trims, forks and thread switches, whose time goes to the kernel.
     pub is_lean: bool,
@@ -74,6 +76,7 @@ struct Mix {
     zeroed_odds: usize,
     accesses: [Access; 4],
     io_uring: bool,
+    on_demand_odds: usize,
     concurrent: bool,
 }
 
@@ -133,6 +136,7 @@ impl Setup {
                 12 | 13 => Faults::OneIn(dice.pick(&[4, 30, 300])),
                 _ => Faults::None,
             },
+            validates: false,
         }
     }
 }
@@ -167,6 +171,7 @@ impl Mix {
             large_odds: dice.pick(&[2, 4, 8, 8, 40]),
             zeroed_odds: if profile.is_lean { 256 } else { 16 },
             io_uring: profile.io_uring_odds != 0 && dice.one_in(profile.io_uring_odds),
+            on_demand_odds: profile.on_demand_odds,
             concurrent: setup.concurrent,
         }
     }
@@ -191,13 +196,15 @@ impl Mix {
     }
 
     fn domain(&self, dice: &mut Dice<'_>) -> DomainSpec {
+        let on_demand = !self.io_uring && self.on_demand_odds != 0 && dice.one_in(self.on_demand_odds);
+        let pinning = if on_demand { Pinning::OnDemand { implicit: dice.one_in(2) } } else { Pinning::Pages };
         let options = Options {
             reuse: dice.pick(&[None, Some(Reuse::Revoke), Some(Reuse::Keep), Some(Reuse::Keep)]),
-            flags: Flags { defer: dice.one_in(5), background: dice.one_in(2), ..Flags::default() },
+            flags: Flags { defer: dice.one_in(5), background: dice.one_in(2), on_demand, ..Flags::default() },
             limits: Self::limits(dice),
             max_region_length: dice.pick(&[0, 0, 0, 0, 0, 0, 100_000, 3 * MIB]),
         };
-        DomainSpec { options, io_uring: self.io_uring, room: dice.pick(&[0, 0, 0, 0, 3, 12]) }
+        DomainSpec { options, io_uring: self.io_uring, pinning, room: dice.pick(&[0, 0, 0, 0, 3, 12]) }
     }
 
     fn part(dice: &mut Dice<'_>) -> Part {

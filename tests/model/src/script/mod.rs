@@ -4,7 +4,7 @@ mod draw;
 
 pub use draw::{Dice, Profile};
 
-use rdmalloc_core::register::{Access, Limits, Mode, Options, PoolOptions};
+use rdmalloc_core::register::{Access, Limits, Mode, Options, Pinning, PoolOptions};
 
 pub const THREADS: usize = 4;
 pub const BLOCKS: usize = 192;
@@ -37,6 +37,8 @@ pub struct Setup {
     /// Zero for none.
     pub total_bytes: usize,
     pub faults: Faults,
+    /// Whether rdmalloc's validators run after every step, and not only in a trim.
+    pub validates: bool,
 }
 
 /// Which of rdmalloc's system calls and backend calls fail.
@@ -186,6 +188,8 @@ pub struct DomainSpec {
     pub options: Options,
     /// A real ring, or else the stand-in.
     pub io_uring: bool,
+    /// The stand-in's.
+    pub pinning: Pinning,
     /// How many regions the device takes; zero for any number. Only a ring says so in advance.
     pub room: usize,
 }

@@ -5,7 +5,7 @@ use crate::oracle::call::{Call, Events};
 use crate::oracle::{self, Oracle, Region, forbid};
 use crate::outside::device::Device;
 use crate::script::{DOMAINS, DomainSpec, LEASES, Part, Target};
-use rdmalloc_core::os::Error;
+use rdmalloc_core::os::{Error, Extent};
 use rdmalloc_core::register::{self, Domain, Limits};
 use std::sync::{RwLock, RwLockReadGuard};
 
@@ -127,7 +127,8 @@ pub fn expect_busy(error: Error, events: Events, has_cause: impl FnOnce(&Oracle)
 pub fn invalidate(target: Target, part: Part) {
     let Some(memory) = blocks::borrow(target, part) else { return };
     let range = memory.range;
-    let is_over = |region: &&Region| !range.is_empty() && region.extent.overlaps(range);
+    // An implicit region is over no memory in particular.
+    let is_over = |region: &&Region| !range.is_empty() && region.extent != Extent::ALL && region.extent.overlaps(range);
     let over_it = || oracle::lock().regions.iter().filter(is_over).copied().collect::<Vec<_>>();
     let before = over_it();
     match Call::busy("invalidate").run(|| register::invalidate(range.as_ptr(), range.len())) {

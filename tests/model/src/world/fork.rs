@@ -13,7 +13,12 @@ use std::ffi::{c_int, c_uint, c_void};
 pub fn fork(hides_pinned: bool) {
     // While this is held, no listed region can go, and no listed block be freed.
     let oracle = oracle::lock();
-    let pinned = oracle.regions.iter().map(|region| region.extent).chain(oracle.foreign.iter().map(|it| it.extent));
+    let pinned = oracle
+        .regions
+        .iter()
+        .filter(|region| !region.is_on_demand)
+        .map(|region| region.extent)
+        .chain(oracle.foreign.iter().map(|it| it.extent));
     let absent: Vec<_> = pinned.filter(|_| hides_pinned).map(whole_pages).collect();
     // SAFETY: this advice changes no contents.
     let advise =

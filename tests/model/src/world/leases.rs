@@ -32,6 +32,7 @@ fn request(device: &Device, memory: &Borrowed, ask: Ask) -> Request {
     let (range, block) = (memory.range, memory.blocks[0]);
     let keeps = device.spec.options.reuse == Some(Reuse::Keep) && block.pool.is_none();
     let (bounds, reusable) = match (ask.target, ask.access.is_remote()) {
+        (_, false) if device.spec.options.flags.on_demand && !ask.mode.exact => (Extent::ALL, Reusable::Freely),
         _ if ask.mode.exact || !is_stable(ask.target) => (range, Reusable::Never),
         (Target::Static, true) => (range, Reusable::Never),
         (Target::Block(_), false) if keeps => (Extent::ALL, Reusable::Freely),

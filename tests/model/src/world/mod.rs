@@ -122,6 +122,9 @@ fn perform(operation: Operation) {
         Operation::Fork { hides_pinned } => fork::fork(hides_pinned),
         Operation::ExitThread => {}
     }
+    if oracle::lock().setup.validates {
+        register::validate();
+    }
 }
 
 /// Whether nothing happens beside the running operation, so that its whole effect can be foretold.
