@@ -118,3 +118,19 @@ static void fork_under_load(unsigned reuse) {
 CASE(a_child_avoids_absent_pages_under_revoke) { fork_under_load(RDMALLOC_REUSE_REVOKE); }
 
 CASE(a_child_avoids_absent_pages_under_keep) { fork_under_load(RDMALLOC_REUSE_KEEP); }
+
+static void read_the_byte(void *byte) { EXPECT(*(volatile char *)byte); }
+
+CASE(a_child_has_what_lies_beside_a_finished_transfer) {
+    static char greeting[64] = "hello";
+    char *messages[] = {strdup("hello"), greeting};
+    rdmalloc_lease lease;
+    EXPECT_EQ(ibv_fork_init(), 0);
+    verbs_link_open(&nic);
+    EXPECT_EQ(rdmalloc_domain_open_verbs(nic.pd, NULL, &domain), 0);
+    for (size_t i = 0; i < COUNT(messages); i++) {
+        EXPECT_EQ(rdmalloc_acquire(domain, messages[i], 2, ACCESS, &lease), 0);
+        rdmalloc_release(&lease);
+        in_a_child(read_the_byte, messages[i] + 4);
+    }
+}

@@ -6,7 +6,8 @@
 #include <stdarg.h>
 #include <sys/syscall.h>
 
-static _Atomic size_t barriers;
+static _Atomic size_t barriers, sleeps;
+static _Atomic bool forbids_membarrier, holds_the_first_sleep;
 
 long syscall(long number, ...) {
     long words[6], result;
@@ -14,6 +15,9 @@ long syscall(long number, ...) {
     va_start(arguments, number);
     for (size_t i = 0; i < COUNT(words); i++) words[i] = va_arg(arguments, long);
     va_end(arguments);
+    if (number == SYS_membarrier && forbids_membarrier) return errno = EPERM, -1;
+    if (number == SYS_nanosleep && !sleeps++)
+        while (holds_the_first_sleep) sleep_ms(1);
     register long r10 __asm__("r10") = words[3], r8 __asm__("r8") = words[4], r9 __asm__("r9") = words[5];
     __asm__ volatile("syscall"
                      : "=a"(result)
@@ -84,4 +88,27 @@ CASE(one_is_needed_once_threads_share_their_bits) {
     rig.device->during_call = expect_a_barrier;
     free(block);
     EXPECT(!rig.device->during_call);
+}
+
+static void *flush(void *domain) {
+    EXPECT_OK(rdmalloc_domain_flush(domain));
+    return NULL;
+}
+
+/* Without the call, a pause lets the stores of hits that passed no fence come into view. */
+CASE(when_membarrier_begins_to_fail_every_thread_that_needs_one_pauses) {
+    pthread_t first;
+    begin(REVOKE);
+    struct rig other = rig;
+    begin(REVOKE);
+    forbids_membarrier = holds_the_first_sleep = true;
+    EXPECT_EQ(pthread_create(&first, NULL, flush, other.domain), 0);
+    EXPECT_SOON(sleeps == 1);
+    on_another_thread(flush, rig.domain);
+    EXPECT_EQ(sleeps, 2);
+    holds_the_first_sleep = false;
+    pthread_join(first, NULL);
+    hit(NULL);
+    on_another_thread(flush, rig.domain);
+    EXPECT_EQ(sleeps, 2);
 }

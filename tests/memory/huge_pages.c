@@ -42,3 +42,17 @@ CASE(a_huge_page_counts_once_however_many_regions_touch_it) {
     }
     EXPECT_EQ(stats_of(rig).failed_registrations, 0);
 }
+
+CASE(small_leases_on_many_huge_pages_fit_in_the_limit) {
+    if (!has_huge_pages("[madvise]") && !has_huge_pages("[always]")) case_skip("transparent huge pages are off");
+    wait_for_the_whole_limit(&device_create()->ring);
+    EXPECT_OK(rdmalloc_set("RDMALLOC_HUGE_PAGES", "on"));
+    char *arrays[64];
+    for (size_t i = 0; i < COUNT(arrays); i++) arrays[i] = memset(aligned_alloc(2 * MIB, 2 * MIB), 1, 2 * MIB);
+    struct rig rig = open_rig(NULL);
+    for (size_t i = 0; i < COUNT(arrays); i++) {
+        case_context("array %zu", i);
+        rdmalloc_lease lease = lease_of(rig, arrays[i], 4 * KIB, LOCAL);
+        EXPECT(device_sees(rig, &lease.keys, arrays[i], 4 * KIB, 1));
+    }
+}

@@ -24,9 +24,8 @@ static bool is_cached(char *start, size_t length) {
 
 static void watch_new_pages(void) {
     rig.device = device_create();
-    int error = device_open_domain(rig.device, OPTIONS(.flags = RDMALLOC_NOTIFIER), &rig.domain);
-    if (error == ENOTSUP) case_skip("%s", rdmalloc_last_error());
-    EXPECT_OK(error);
+    need_userfaultfd();
+    EXPECT_OK(device_open_domain(rig.device, OPTIONS(.flags = RDMALLOC_NOTIFIER), &rig.domain));
     EXPECT(is_cached(pages = map_pages(NULL, LENGTH), LENGTH));
 }
 

@@ -87,6 +87,35 @@ static void a_lease_holds_its_block_and_no_other(uint64_t caps) {
 CASE(a_lease_on_the_implicit_region_outlives_free) { a_lease_holds_its_block_and_no_other(IMPLICIT); }
 CASE(a_lease_on_an_explicit_region_outlives_free) { a_lease_holds_its_block_and_no_other(EXPLICIT); }
 
+CASE(realloc_leaves_a_leased_block_where_it_is) {
+    for (int implicit = 0; implicit < 2; implicit++) {
+        struct rig rig = open_with(implicit ? IMPLICIT : EXPLICIT, REVOKE);
+        char *block = marked_block(40 * MIB, 5), *volatile old = block;
+        EXPECT(malloc(40 * MIB));
+        rdmalloc_lease lease = lease_of(rig, block, 40 * MIB, LOCAL);
+        EXPECT(realloc(block, 400 * MIB) != old);
+        expect_withheld(old, 40 * MIB);
+        EXPECT(device_sees(rig, &lease.keys, old, 40 * MIB, 5));
+    }
+}
+
+/* Its max_mr_size is what all regions on the device may have together. */
+CASE(on_efa_idle_regions_keep_to_this_ranks_share_of_the_device) {
+    setenv("OMPI_COMM_WORLD_LOCAL_SIZE", "4", 1);
+    offer(0);
+    verbs->max_mr_size = 64 * MIB;
+    struct rig other = open_rig(NULL);
+    verbs->vendor_id = 0x1d0f;
+    struct rig efa = open_rig(NULL);
+    for (int i = 0; i < 40; i++) {
+        keys_of(efa, malloc(MIB), MIB, LOCAL);
+        keys_of(other, malloc(MIB), MIB, LOCAL);
+    }
+    EXPECT(stats_of(efa).pinned_bytes == 12 * MIB && stats_of(efa).max_bytes == 12 * MIB);
+    EXPECT_EQ(stats_of(other).evictions, 0);
+    lease_of(efa, malloc(20 * MIB), 20 * MIB, LOCAL);
+}
+
 CASE(remote_rights_and_exact_keys_never_get_the_implicit_region) {
     offer(IMPLICIT);
     struct rig rig = OPEN_RIG(.reuse = REVOKE, .flags = RDMALLOC_ON_DEMAND | RDMALLOC_NOTIFIER);

@@ -7,7 +7,8 @@ static struct stand_in device;
 
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attributes) {
     if (context != &device.context.context) abort();
-    *attributes = (struct ibv_device_attr){.max_mr_size = device.max_mr_size, .max_mr = 4000};
+    *attributes =
+        (struct ibv_device_attr){.max_mr_size = device.max_mr_size, .vendor_id = device.vendor_id, .max_mr = 4000};
     return 0;
 }
 

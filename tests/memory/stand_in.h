@@ -10,6 +10,7 @@ struct stand_in {
     struct ibv_pd pd;
     /* Set by a case. */
     uint64_t on_demand_caps, max_mr_size;
+    uint32_t vendor_id;
     int query_error;
     /* A region's index is its lkey. */
     struct {

@@ -66,6 +66,7 @@ void at_every_step(struct race race) {
 }
 
 static volatile int synchronizations;
+static volatile size_t instructions;
 
 static void on_watched_step(int signal, siginfo_t *info, void *context) {
     (void)signal, (void)info;
@@ -74,17 +75,23 @@ static void on_watched_step(int signal, siginfo_t *info, void *context) {
     while (*code == 0x66 || *code >> 4 == 4) code++;
     bool is_locked = *code == 0xf0, exchanges_memory = *code >> 1 == 0x43 && code[1] < 0xc0;
     bool is_call_or_fence = *code == 0x0f && (code[1] == 0x05 || (code[1] == 0xae && code[2] == 0xf0));
+    instructions++;
     synchronizations += is_locked || exchanges_memory || is_call_or_fence;
+}
+
+size_t instructions_of(void (*function)(void)) {
+    struct sigaction action = {.sa_sigaction = on_watched_step, .sa_flags = SA_SIGINFO};
+    EXPECT_EQ(sigaction(SIGTRAP, &action, NULL), 0);
+    instructions = synchronizations = 0;
+    __writeeflags(__readeflags() | TRAP_FLAG);
+    function();
+    __writeeflags(__readeflags() & ~TRAP_FLAG);
+    return instructions;
 }
 
 int synchronizing_steps(void (*function)(void)) {
     if (syscall(SYS_membarrier, MEMBARRIER_CMD_QUERY, 0, 0) < 0) case_skip("without membarrier a hit needs a fence");
-    struct sigaction action = {.sa_sigaction = on_watched_step, .sa_flags = SA_SIGINFO};
-    EXPECT_EQ(sigaction(SIGTRAP, &action, NULL), 0);
-    synchronizations = 0;
-    __writeeflags(__readeflags() | TRAP_FLAG);
-    function();
-    __writeeflags(__readeflags() & ~TRAP_FLAG);
+    instructions_of(function);
     return synchronizations;
 }
 #endif

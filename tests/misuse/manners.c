@@ -24,9 +24,8 @@ static void start_our_threads(void) {
     static const rdmalloc_backend backend = {sizeof backend, refuse_range, refuse_keys};
     rdmalloc_options options = {.size = sizeof options, .flags = RDMALLOC_NOTIFIER};
     rdmalloc_domain *domain;
-    int status = rdmalloc_domain_open(&backend, NULL, &options, &domain);
-    if (status == ENOTSUP) case_skip("%s", rdmalloc_last_error());
-    EXPECT_EQ(status, 0);
+    need_userfaultfd();
+    EXPECT_EQ(rdmalloc_domain_open(&backend, NULL, &options, &domain), 0);
     EXPECT_THAT(thread_count(), >=, 3);
 }
 

@@ -43,6 +43,9 @@ __attribute__((noreturn, format(printf, 1, 2))) void case_skip(const char *forma
 /* What a failure should add to its message, such as the size that a loop has reached. */
 __attribute__((format(printf, 1, 2))) void case_context(const char *format, ...);
 
+/* Skips the case unless the kernel has the userfaultfd features that the notifier needs. */
+void need_userfaultfd(void);
+
 void sleep_ms(unsigned milliseconds);
 /* Runs the function on a new thread, to that thread's end. */
 void *on_another_thread(void *(*function)(void *), void *argument);

@@ -23,7 +23,10 @@ CANNOT_RUN=77
 finish_suite() {
   local status=$?
   [[ -z ${running_check:-} ]] || kill -KILL -- "-$running_check" 2>/dev/null || true
-  [[ $RESULTS != "$WORK/results" ]] || summarize "$RESULTS" || status=1
+  if [[ $RESULTS == "$WORK/results" ]]; then
+    ((status != 0)) || require_a_check "$RESULTS"
+    summarize "$RESULTS" || status=1
+  fi
   if [[ -n ${KEEP:-} ]]; then echo "Kept $WORK"; else rm -rf "$WORK"; fi
   exit "$status"
 }

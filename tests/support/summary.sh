@@ -14,3 +14,12 @@ summarize() {
       exit count["fail"] || (strict && count["skip"])
     }' "$1"
 }
+
+# require_a_check RESULTS: records a failure if ONLY matches the name of no check, as when it is mistyped.
+require_a_check() {
+  local name
+  while IFS=$'\t' read -r _ name _; do
+    [[ ! ${name#*/} =~ ${ONLY:-.} ]] || return 0
+  done <"$1"
+  printf 'fail\tONLY=%s\tit matches no check\n' "${ONLY:-}" >>"$1"
+}

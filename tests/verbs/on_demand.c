@@ -8,9 +8,10 @@ static size_t in_pages(size_t size) { return (size / (2 * page_size()) * 2 + 1) 
 
 static struct rig open_on_demand(uint32_t reuse) {
     struct rig rig = {.device = device_create()};
-    int error = device_open_domain(rig.device, OPTIONS(.reuse = reuse, .flags = RDMALLOC_ON_DEMAND), &rig.domain);
-    if (error == ENOTSUP) case_skip("%s", rdmalloc_last_error());
-    EXPECT_OK(error);
+    struct ibv_device_attr_ex attributes;
+    EXPECT_EQ(ibv_query_device_ex(rig.device->link.context, NULL, &attributes), 0);
+    if (!(attributes.odp_caps.general_caps & IBV_ODP_SUPPORT)) case_skip("the device does not page on demand");
+    EXPECT_OK(device_open_domain(rig.device, OPTIONS(.reuse = reuse, .flags = RDMALLOC_ON_DEMAND), &rig.domain));
     return rig;
 }
 

@@ -10,9 +10,8 @@
 
 static struct rig open_watching(uint32_t reuse) {
     struct rig rig = {.device = device_create()};
-    int error = device_open_domain(rig.device, OPTIONS(.reuse = reuse, .flags = RDMALLOC_NOTIFIER), &rig.domain);
-    if (error == ENOTSUP) case_skip("%s", rdmalloc_last_error());
-    EXPECT_OK(error);
+    need_userfaultfd();
+    EXPECT_OK(device_open_domain(rig.device, OPTIONS(.reuse = reuse, .flags = RDMALLOC_NOTIFIER), &rig.domain));
     return rig;
 }
 

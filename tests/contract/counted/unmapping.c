@@ -12,9 +12,8 @@ static void unmap_the_watched_pages(struct device *device) {
 
 /* munmap returns only once its event has been read, and here the unmapping thread has the domain. */
 CASE(a_backend_may_unmap_what_the_notifier_watches) {
-    struct rig rig = {.device = device_create()};
-    if (device_open_domain(rig.device, OPTIONS(.flags = RDMALLOC_NOTIFIER), &rig.domain) == ENOTSUP)
-        case_skip("%s", rdmalloc_last_error());
+    need_userfaultfd();
+    struct rig rig = OPEN_RIG(.flags = RDMALLOC_NOTIFIER);
     rdmalloc_keys keys = keys_of(rig, watched = map_pages(NULL, MIB), MIB, LOCAL);
     EXPECT(key_opens(rig, &keys, watched));
     rig.device->during_call = unmap_the_watched_pages;

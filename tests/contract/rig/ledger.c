@@ -9,6 +9,11 @@ static bool is_mapped(const void *addr, size_t length) {
     return !msync((void *)start, (uintptr_t)addr + length - start, MS_ASYNC);
 }
 
+static void advise_if_hiding(struct device *device, const rdmalloc_keys *keys, int advice) {
+    uintptr_t start = (uintptr_t)keys->addr & -page_size();
+    if (device->hides_pages) EXPECT_EQ(madvise((void *)start, (uintptr_t)keys->addr + keys->length - start, advice), 0);
+}
+
 static void begin_call(struct device *device) {
     if (__atomic_exchange_n(&device->in_call, true, __ATOMIC_SEQ_CST)) FAIL("two backend calls ran at once");
     device->calls++;
@@ -28,9 +33,11 @@ static int ledger_reg(void *context, void *addr, size_t length, unsigned access,
     EXPECT(access & LOCAL || !(access & (RDMALLOC_REMOTE_WRITE | RDMALLOC_REMOTE_ATOMIC)));
     if (device->reg_error) return end_call(device, device->reg_error);
     if (!is_mapped(addr, length)) return end_call(device, EFAULT);
-    if (device->room_regions && device->regions == device->room_regions) return end_call(device, ENOMEM);
+    if (device->room_regions && device->regions == device->room_regions)
+        return end_call(device, device->full_error ?: ENOMEM);
     if (device->room_bytes && device->bytes + length > device->room_bytes) return end_call(device, ENOMEM);
 
+    advise_if_hiding(device, keys, MADV_DONTFORK);
     size_t index = device->registrations + 1;
     EXPECT_THAT(index, <, MAX_ENTRIES);
     keys->lkey = index;
@@ -49,6 +56,7 @@ static int ledger_dereg(void *context, const rdmalloc_keys *keys) {
     begin_call(device);
     EXPECT(entry->live && !memcmp(keys, &entry->keys, sizeof *keys));
     if (device->dereg_error) return end_call(device, device->dereg_error);
+    advise_if_hiding(device, keys, MADV_DOFORK);
     entry->live = false;
     device->regions--;
     device->bytes -= keys->length;

@@ -15,6 +15,10 @@ struct entry {
 struct device {
     /* Set by a case. A limit of zero is none. */
     size_t room_regions, room_bytes;
+    /* What it says beyond room_regions, if not ENOMEM. */
+    int full_error;
+    /* As libibverbs after ibv_fork_init, for regions that share no page. */
+    bool hides_pages;
     _Atomic int reg_error, dereg_error;
     void (*during_call)(struct device *device);
 

@@ -34,9 +34,8 @@ static rdmalloc_domain *open_with(rdmalloc_options options) {
     static const rdmalloc_backend backend = {sizeof backend, add_region, drop_region};
     rdmalloc_domain *domain;
     options.size = sizeof options;
-    int status = rdmalloc_domain_open(&backend, NULL, &options, &domain);
-    if (status == ENOTSUP) case_skip("%s", rdmalloc_last_error());
-    EXPECT_EQ(status, 0);
+    if (options.flags & RDMALLOC_NOTIFIER) need_userfaultfd();
+    EXPECT_EQ(rdmalloc_domain_open(&backend, NULL, &options, &domain), 0);
     return domain;
 }
 

@@ -86,3 +86,39 @@ CASE(a_walk_shows_the_region_as_its_owner_made_it) {
     EXPECT(found.state == RDMALLOC_REGION_FOREIGN && found.keys.handle == mr && found.access == LOCAL);
     EXPECT(found.keys.addr == block + 5 && found.keys.length == 100);
 }
+
+static void expect_only_the_halos_to_stay(void) {
+    char *field = filled(40 * MIB, 1);
+    struct ibv_mr *halos[] = {region_over(field, LENGTH), region_over(field + 30 * MIB, LENGTH)};
+    size_t before = status_bytes("RssAnon");
+    field = freed(field);
+    rdmalloc_trim();
+    EXPECT_THAT(status_bytes("RssAnon"), <, before - 38 * MIB);
+    EXPECT(all_bytes_are(field, LENGTH, 1) && all_bytes_are(field + 30 * MIB, LENGTH, 1));
+    rdmalloc_stats stats = heap_stats();
+    EXPECT(!stats.kept_bytes && stats.waiting_bytes >= 2 * LENGTH && stats.waiting_bytes <= 3 * LENGTH);
+    for (size_t i = 0; i < COUNT(halos); i++) EXPECT_EQ(ibv_dereg_mr(halos[i]), 0);
+    rdmalloc_trim();
+    EXPECT(!heap_stats().kept_bytes && !heap_stats().waiting_bytes);
+}
+
+CASE(a_halo_keeps_only_its_own_pages_of_a_freed_field) { expect_only_the_halos_to_stay(); }
+
+CASE(so_it_does_under_revoke) {
+    EXPECT_EQ(rdmalloc_set("RDMALLOC_REUSE", "revoke"), 0);
+    expect_only_the_halos_to_stay();
+}
+
+/* The owner's cache may use its old region for the new block. */
+CASE(a_large_block_waits_for_a_region_that_was_made_for_small_ones_there) {
+    static char *small[64];
+    EXPECT_EQ(rdmalloc_set("RDMALLOC_REUSE", "revoke"), 0);
+    for (size_t i = 0; i < COUNT(small); i++) region_over(small[i] = filled(64 * KIB, 1), 64 * KIB);
+    for (size_t i = 0; i < COUNT(small); i++) free(small[i]);
+    rdmalloc_trim();
+    char *block = malloc(LENGTH);
+    EXPECT(foreign_regions_at(block));
+    asked.count = 0;
+    block = freed(block);
+    EXPECT(asked.count && !overlap(malloc(LENGTH), LENGTH, block, LENGTH));
+}

@@ -1,0 +1,131 @@
+/* No step grows with the number of regions, leases, holes, spans or domains, beyond a logarithm. Instructions are
+ * counted, so that no clock decides; `make scale` times the same shapes at full size. */
+#include "ledger.h"
+#include "stepper.h"
+
+enum { FEW = 128, MANY = 32 * FEW };
+
+static struct rig rig;
+static char *memory;
+static size_t added;
+
+/* Now and then a step grows a table, so the least of several counts. */
+static size_t cost_of(void (*step)(void)) {
+    size_t least = SIZE_MAX;
+    for (int i = 0; i < 4; i++) {
+        size_t cost = instructions_of(step);
+        if (cost < least) least = cost;
+    }
+    return least;
+}
+
+static void expect_flat(void (*add)(void), void (*step)(void)) {
+    EXPECT_OK(rdmalloc_set("RDMALLOC_BACKGROUND", "off"));
+    EXPECT_OK(rdmalloc_set("RDMALLOC_TOTAL_BYTES", "64 GiB"));
+    for (; added < FEW; added++) add();
+    size_t with_few = cost_of(step);
+    for (; added < MANY; added++) add();
+    EXPECT_THAT(cost_of(step), <=, 2 * with_few);
+}
+
+static void lease_the_range(void) { lease_of(rig, memory, 64, LOCAL); }
+static void use_the_range(void) { keys_of(rig, memory, 64, LOCAL); }
+
+CASE(an_acquire_beside_many_leases_on_its_range) {
+    rig = open_rig(NULL);
+    memory = map_pages(NULL, page_size());
+    expect_flat(lease_the_range, use_the_range);
+}
+
+static void send_a_new_length(void) {
+    static char data[MIB];
+    static size_t length = MIB / 2;
+    keys_of(rig, data, length += 8, REMOTE);
+}
+
+CASE(a_miss_among_many_regions_that_overlap) {
+    rig = open_rig(NULL);
+    expect_flat(send_a_new_length, send_a_new_length);
+}
+
+static rdmalloc_lease leases[MANY];
+static size_t lease_count;
+
+static void release_the_last(void) { rdmalloc_release(&leases[--lease_count]); }
+
+/* The freed block waits for a lease on each of its pages. */
+static size_t cost_of_a_release_among(size_t count) {
+    char *block = malloc(count * 4 * KIB);
+    for (lease_count = 0; lease_count < count; lease_count++)
+        leases[lease_count] = lease_with(rig, block + lease_count * 4 * KIB, 4 * KIB, REMOTE, RDMALLOC_ACQUIRE_EXACT);
+    free(block);
+    size_t cost = cost_of(release_the_last);
+    while (lease_count) release_the_last();
+    return cost;
+}
+
+CASE(a_deregistration_among_many_regions_on_a_freed_block) {
+    rig = open_rig(NULL);
+    size_t among_few = cost_of_a_release_among(FEW);
+    EXPECT_THAT(cost_of_a_release_among(MANY), <=, 2 * among_few);
+}
+
+static void send_a_message(size_t size) {
+    char *block = malloc(size);
+    keys_of(rig, block, size, LOCAL);
+    free(block);
+}
+
+static void send_a_small_message(void) { send_a_message(8 * KIB); }
+static void send_a_large_message(void) { send_a_message(LARGE); }
+
+static void grow_the_heap(void) {
+    for (int i = 0; i < 8; i++) {
+        send_a_small_message();
+        EXPECT(malloc(8 * KIB));
+    }
+}
+
+CASE(a_small_free_under_a_kept_region_of_many_spans) {
+    rig = OPEN_RIG(.reuse = KEEP);
+    expect_flat(grow_the_heap, send_a_small_message);
+}
+
+static void open_a_domain(void) {
+    if (added % 8 == 0) keys_of(open_rig(NULL), malloc(64), 64, REMOTE);
+}
+
+CASE(a_message_beside_many_domains) {
+    rig = open_rig(NULL);
+    expect_flat(open_a_domain, send_a_large_message);
+}
+
+static rdmalloc_pool *pool;
+
+static void *from_the_pool(size_t size, size_t alignment) {
+    void *block;
+    EXPECT_OK(rdmalloc_pool_alloc(pool, size, alignment, &block, NULL));
+    return block;
+}
+
+static void outgrow_the_holes(void) { free(from_the_pool(2 * LARGE, 0)); }
+static void misfit_the_holes(void) { free(from_the_pool(LARGE, 2 * LARGE)); }
+
+/* Every hole starts at an odd multiple of its length. */
+static size_t cost_past_holes(size_t count, void (*step)(void)) {
+    static char *blocks[MANY];
+    EXPECT_OK(rdmalloc_pool_open(rig.domain, POOL_OPTIONS(.initial_bytes = (count + 16) * LARGE), &pool));
+    for (size_t i = 0; i < count; i++) blocks[i] = from_the_pool(LARGE, LARGE);
+    for (size_t i = 0; i < count; i++)
+        if ((uintptr_t)blocks[i] % (2 * LARGE)) free(blocks[i]);
+    return cost_of(step);
+}
+
+static void expect_flat_past_holes(void (*step)(void)) {
+    rig = open_rig(NULL);
+    size_t past_few = cost_past_holes(FEW, step);
+    EXPECT_THAT(cost_past_holes(MANY, step), <=, 2 * past_few);
+}
+
+CASE(a_pool_allocation_past_many_holes_that_are_too_short) { expect_flat_past_holes(outgrow_the_holes); }
+CASE(a_pool_allocation_past_many_holes_that_are_misaligned) { expect_flat_past_holes(misfit_the_holes); }
