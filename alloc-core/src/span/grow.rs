@@ -24,6 +24,9 @@ struct Stretch {
 static STRETCHES: Isolated<[Stretch; 2]> =
     Isolated([const { Stretch { base: AtomicUsize::new(0), cursor: AtomicUsize::new(0) } }; 2]);
 
+/// Where the latest huge block ends if it reused memory of the general stretch, or else zero. Relaxed: it is a hint.
+static LATEST_HUGE_END: Isolated<AtomicUsize> = Isolated(AtomicUsize::new(0));
+
 /// Places the stretches in the middle of the address space, whose size a stack address tells. They
 /// take their randomness from that address and from this library's.
 fn choose_stretches() {
@@ -47,6 +50,7 @@ fn choose_stretches() {
 
 /// Lets the addresses of an unmapped range be used again.
 pub(super) fn note_vacancy(range: Extent) {
+    LATEST_HUGE_END.store(0, Relaxed);
     let distance = |stretch: &&Stretch| range.start.wrapping_sub(stretch.base.load(Relaxed));
     if let Some(stretch) = STRETCHES.iter().min_by_key(distance).filter(|stretch| distance(stretch) < ADDRESS_LIMIT) {
         stretch.cursor.fetch_min(range.start, Relaxed);
@@ -133,11 +137,26 @@ fn adopt(mapping: Extent) -> Option<Guard<'static, Store>> {
     can_split.then_some(store)
 }
 
+pub(super) fn note_huge_block(range: Extent) {
+    LATEST_HUGE_END.store(if range.end < STRETCHES[1].base.load(Relaxed) { range.end } else { 0 }, Relaxed);
+}
+
+/// A huge block follows one that lies in the general stretch. When both are freed, one larger block can then reuse
+/// them, which matters where registrations keep their pages from being released.
+fn behind_latest_huge(request: &Request) -> Option<Found> {
+    let latest = Some(LATEST_HUGE_END.load(Relaxed)).filter(|&end| end != 0 && request.length >= HUGE)?;
+    let range = Extent::at(latest.next_multiple_of(request.alignment.max(HUGE_PAGE)), request.length);
+    let _store = store::lock();
+    let mapped_end = search::free_run_end(range.start, range.end, request);
+    (mapped_end < range.end && map::span_at(mapped_end).is_none()).then_some(Found::Short { range, mapped_end })
+}
+
 /// Takes a span when no free one will do.
 #[cold]
 pub(super) fn take_new(found: Found, request: &Request) -> Option<Taken> {
     let Request { length, alignment, .. } = *request;
-    if let Found::Short { range, mapped_end } = found
+    let found = if let Found::Nothing = found { behind_latest_huge(request) } else { Some(found) };
+    if let Some(Found::Short { range, mapped_end }) = found
         && let Ok(mapping) = map_from(mapped_end, range.end - mapped_end)
         && let Some(mut store) = adopt(mapping)
         && search::is_free(range, request)

@@ -31,6 +31,9 @@ pub fn take_any(request: &Request) -> Option<Taken> {
 
 fn prepare(taken: Taken, request: &Request) -> Taken {
     let range = taken.span.extent();
+    if request.length >= HUGE {
+        grow::note_huge_block(range);
+    }
     if request.length >= HUGE && !taken.is_new_mapping {
         taken.span.leftovers.set(Leftovers::Anything);
     }
