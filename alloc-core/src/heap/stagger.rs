@@ -5,7 +5,7 @@
 //! A process that has a domain therefore keeps such blocks on pages of their own.
 
 use super::classes::{self, CLASSES, LINE, PAGE};
-use crate::os::settings::{STAGGER, VERBS};
+use crate::os::settings::{REUSE, STAGGER, VERBS};
 use crate::os::{Isolated, KIB, SLICE};
 use crate::span::{Span, map, policy};
 use core::sync::atomic::Ordering::Relaxed;
@@ -61,7 +61,11 @@ pub(super) fn program_registers() -> bool {
 /// The step in which a large block is staggered; a page for one that is not.
 #[inline]
 pub(super) fn step_for_large(size: usize, alignment: usize) -> usize {
-    let is_registered_whole = || size.is_multiple_of(PAGE) && program_registers();
+    /// In cache mode a longer block is taken for an array, whose offset matters more than one page of its region.
+    const LONGEST_MESSAGE: usize = 256 * KIB;
+    let is_message = || size <= LONGEST_MESSAGE && VERBS.is("cache");
+    let is_registered_whole =
+        || size.is_multiple_of(PAGE) && (program_registers() || REUSE.is("revoke") || is_message());
     // The room to move in may take another slice. That is never touched, but `ulimit -v` counts it.
     let costs_too_much = || policy::is_address_space_short() && size < 32 * SLICE;
     let is_staggered = STAGGER.is("on") || (STAGGER.is("auto") && !is_registered_whole() && !costs_too_much());
