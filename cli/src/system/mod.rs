@@ -6,3 +6,6 @@ mod empty_library;
 pub mod forwarder;
 pub mod memory;
 pub mod preload;
+mod programs;
+
+pub use programs::search_path;

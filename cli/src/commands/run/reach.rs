@@ -1,5 +1,6 @@
 //! Tells whether a preload can reach a program.
 
+use crate::system::search_path;
 use elf::ElfStream;
 use elf::endian::AnyEndian;
 use rdmalloc_core::os::launcher::is_shell;
@@ -61,15 +62,6 @@ pub fn is_wrapper(program: &OsStr) -> bool {
     let name = Path::new(program).file_name().and_then(OsStr::to_str).unwrap_or_default();
     let starts_another = ["env", "nice", "numactl", "taskset", "time", "timeout"].contains(&name);
     starts_another || is_shell(name) || search_path(program).is_some_and(|path| interpreter(&path).is_some())
-}
-
-fn search_path(program: &OsStr) -> Option<PathBuf> {
-    if program.as_bytes().contains(&b'/') {
-        return Some(program.into());
-    }
-    let runs =
-        |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
-    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(program)).find(runs)
 }
 
 fn interpreter(script: &Path) -> Option<PathBuf> {

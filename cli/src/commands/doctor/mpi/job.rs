@@ -3,7 +3,7 @@
 use super::figures::{Figures, Started};
 use crate::problem::Problem;
 use crate::system::bounded::{self, Ended};
-use crate::system::preload;
+use crate::system::{preload, search_path};
 use anyhow::{Context, Result, bail};
 use rdmalloc_core::os::settings;
 use std::ffi::{OsStr, OsString};
@@ -63,12 +63,20 @@ impl<'a> Job<'a> {
         // Without built-ins, the compiler cannot drop or merge the test's calls to malloc.
         command.args(&words[1..]).args(["-O2", "-fno-builtin", "-rdynamic", "-o"]);
         command.args([job.program(), job.folder.join("test.c")]).arg("-ldl");
+        // Some wrappers, such as that of conda-forge's MPICH, leave the loader to find their library by itself.
+        if let Some(libraries) = libraries_beside(words[0]) {
+            command.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(libraries);
+        }
         let limit = limit.max(LEAST_TIME_TO_COMPILE);
         let cure = "Load the MPI library's module, or name its C compiler with --mpicc.";
         let ended =
             bounded::run(&mut command, limit, &job.log()).map_err(|error| Problem::new(format!("{error:#}"), cure))?;
         if !ended.succeeded() || !job.program().is_file() {
-            bail!("{text} did not build the test: it {}. {}", ending(&ended, limit), ended.last_words());
+            bail!(
+                "{text} did not build the test: it {}. If it lacks its own compiler, set OMPI_CC=cc or MPICH_CC=cc. {}",
+                ending(&ended, limit),
+                ended.last_words()
+            );
         }
         Ok(job)
     }
@@ -118,6 +126,12 @@ impl Drop for Job<'_> {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.folder);
     }
+}
+
+/// The folder of the MPI library that is installed with this compiler.
+fn libraries_beside(compiler: &OsStr) -> Option<PathBuf> {
+    let folder = search_path(compiler)?.with_file_name("../lib").canonicalize().ok()?;
+    folder.join("libmpi.so").exists().then_some(folder)
 }
 
 fn ending(ended: &Ended, limit: Duration) -> String {

@@ -4,6 +4,7 @@ use super::figures::{Figures, Registrar, Started};
 use super::job::Mode;
 use super::{AUTO, GLIBC, WATCH, WITHOUT_UCX_HOOKS};
 use crate::commands::doctor::finding::{Finding, Status};
+use crate::system::search_path;
 use crate::terminal::units::{bytes, count, several};
 use crate::terminal::{BAD, Cell, PLAIN, Table};
 use serde_json::{Value, json};
@@ -160,8 +161,7 @@ fn launch_line(rows: &[Row], launcher: &[OsString], crossed: bool) -> Finding {
 /// Its name if the search path leads to it, or else its path.
 fn this_program() -> OsString {
     let (name, own) = ("rdmalloc", env::current_exe().unwrap_or_default());
-    let folders = env::var_os("PATH").unwrap_or_default();
-    let found = env::split_paths(&folders).find_map(|folder| folder.join(name).canonicalize().ok());
+    let found = search_path(name.as_ref()).and_then(|path| path.canonicalize().ok());
     if found.as_ref() == Some(&own) { name.into() } else { own.into() }
 }
 
