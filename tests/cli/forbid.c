@@ -34,10 +34,7 @@ static struct sock_filter container[] = {
 };
 
 static struct sock_filter features[] = {
-    LOAD(nr),
-    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 3),
-    LOAD(args[1]),
-    FAIL_IF(BPF_JEQ, UFFDIO_API, EINVAL),
+    LOAD(nr), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 3), LOAD(args[1]), FAIL_IF(BPF_JEQ, UFFDIO_API, EINVAL),
     ALLOW,
 };
 

@@ -23,7 +23,7 @@ build_benchmarks() {
 
 benchmark() {
   local folders=$WORK/${1%%-*}
-  [[ $1 != mvapich ]] || folders+=:$MVAPICH/lib
+  [[ $1 != mvapich ]] || folders+=:$(prefix_of mvapich)/lib
   launch "$1" "$2" env LD_LIBRARY_PATH="$folders" "$WORK/${1%%-*}/$3" "${@:4}"
 }
 

@@ -12,6 +12,9 @@ build_interposer_cases() {
   # A program's own definitions have no version, so they would take the calls of IBVERBS_1.0.
   compile_c static "${objects[@]::${#sources[@]}}" "$LIB/librdmalloc.a" "${probe[@]}" -libverbs
   compile_c cases.so -shared "${objects[@]}" -libverbs
+  compile_c libmvapich2-stand-in.so -shared -fPIC "$HERE/mvapich2/stand_in.c"
+  link_c under-run "$HERE"/{verbs/{fixture,forwarded},mvapich2/cache_on}.c "$ROOT/tests/support/verbs_link.c" "${CASES[@]}" \
+    "${probe[@]}" -lmvapich2-stand-in -libverbs
   compile_c late "$HERE/support/late.c"
   compile_c own_cache "$HERE/verbs/own_cache.c" "$ROOT/tests/support/verbs_link.c" -libverbs
 }
@@ -33,6 +36,8 @@ interposer_checks() {
     RDMALLOC_VERBS=$mode check_cases "$mode, late" "${late[@]}" either_mode $mode old_abi
     RDMALLOC_VERBS=$mode check_cases "$mode, static" "$WORK/static" $mode
   done
+  check_cases "watch, through the forwarder" "$LIB/rdmalloc" run -- "$WORK/under-run"
+  check_cases "auto, through the forwarder" "$LIB/rdmalloc" run --mpi auto -- "$WORK/under-run"
   RDMALLOC_VERBS=cache check_cases "cache, 8 MiB" as_user "$WORK/linked" memlock
   RDMALLOC_VERBS=off check_cases off "$WORK/linked" off
   check "an address-keyed cache is made right" own_cache_is_made_right import

@@ -1,18 +1,32 @@
 # shellcheck shell=bash
-# Real MPI jobs. Programs for MVAPICH are in $WORK/mvapich, and those for both Open MPI stacks in $WORK/openmpi.
+# Real MPI jobs. Each MPI's programs are in a folder of $WORK with its name. stacks.sh has the jobs of `rdmalloc run`.
 
-# build_jobs FOLDER C-COMPILER FORTRAN-COMPILER
+# build_jobs FOLDER C-COMPILER [FORTRAN-COMPILER]
 build_jobs() {
   local job
   mkdir "$WORK/$1"
-  for job in exchange scenarios matrices; do
+  for job in exchange scenarios matrices stale patterns; do
     "$2" -O2 -fno-builtin -pthread -I"$INCLUDE" -o "$WORK/$1/$job" "$HERE/jobs/$job.c"
   done
-  "$3" -O2 -o "$WORK/$1/allocate" "$HERE/jobs/allocate.f90"
+  [[ -z ${3:-} ]] || "$3" -O2 -o "$WORK/$1/allocate" "$HERE/jobs/allocate.f90"
 }
 
+# install_and_build MPI
+install_and_build() {
+  local prefix
+  prefix=$(prefix_of "$1")
+  fetch "$1" "$prefix"
+  if [[ $1 == mvapich ]]; then
+    build_for_mvapich
+  else
+    OMPI_CC=cc MPICH_CC=cc LD_RUN_PATH=$prefix/lib build_jobs "$1" "$prefix/bin/mpicc"
+  fi
+  touch "$WORK/$1/built"
+}
+
+is_installed() { [[ $1 == openmpi-* || -e $WORK/${1%%-*}/built ]]; }
+
 build_for_mvapich() {
-  fetch mvapich "$MVAPICH"
   build_jobs mvapich mvapich_cc mvapich_fc
   mvapich_cc -O2 -fno-builtin -o "$WORK/mvapich/matrices-linked" "$HERE/jobs/matrices.c" \
     -L"$LIB" -Wl,-rpath,"$LIB" -Wl,--push-state,--no-as-needed -lrdmalloc -Wl,--pop-state
@@ -77,24 +91,27 @@ matrices() {
   expect_figure peak_percent '<=' 110
 }
 
+# The same bytes arrive in pieces, so it is their length that the send refuses.
 long_messages_fail_under_glibc() {
-  local output
-  ! output=$(MALLOC=glibc job "$1" watch matrices 35 whole 2>&1) || fail "a long message was sent"
-  # Open MPI often loses the first of these as it aborts.
-  grep -E 'bigger than supported|MPI_ERR_OTHER|ORTE_ERROR_LOG' <<<"$output" || fail "$output"
+  export MALLOC=glibc
+  job "$1" watch matrices 35 pieces
+  expect_delivered $((3 * 35 << 20))
+  (TMPDIR=$PWD job "$1" watch matrices 35 whole) || true
+  expect_equal "$(cat ./*/failure)" "MPI_Send of $((35 << 20)) bytes: MPI_ERR_OTHER: known error not in list"
 }
 
 linked_matrices() { MALLOC=linked matrices mvapich watch matrices-linked "$@"; }
 
 quick_jobs() {
   local stack
-  for stack; do
+  for stack in "${STACKS[@]}"; do
+    if ! has_a_page "$stack" || ! is_installed "$stack"; then continue; fi
     check "$stack, watch: threads, forks and releases" threads_forks_and_releases "$stack" watch
     check "$stack, cache: threads, forks and releases" threads_forks_and_releases "$stack" cache
   done
   check "openmpi-ucx, watch: revokes" revokes openmpi-ucx watch
   check "openmpi-libfabric, cache: Fortran" fortran_allocate openmpi-libfabric cache
-  [[ $1 != mvapich ]] || check "mvapich, linked: matrices" linked_matrices 70 panels
+  ! is_installed mvapich || check "mvapich, linked: matrices" linked_matrices 70 panels
 }
 
 all_jobs() {

@@ -71,6 +71,38 @@ C
   expect_equal "$(warnings "${cache_off[@]}" "$WORK/two-pds")" ""
 }
 
+# Its hook on munmap must be in force, and its registrations watched.
+mvapich2s_cache_stays_off_where_it_is_not_safe() {
+  local source=$HERE/mvapich2/stand_in.c
+  compile_c hooked.so -shared -fPIC "$source"
+  compile_c unhooked.so -shared -fPIC -DWITHOUT_HOOK "$source"
+  compile_c is-off -x c - <<'C'
+#include <dlfcn.h>
+int main(int, char **argv) { return !((int (*)(void))dlsym(dlopen(argv[1], RTLD_NOW), "mvapich2_minit"))(); }
+C
+  # outcome LIBRARY [VARIABLE=VALUE...]
+  outcome() { env LD_PRELOAD="$LIB/librdmalloc.so:$1" "${@:2}" "$WORK/is-off" "$1" 2>&1 && echo off || echo on; }
+  expect_equal "$(outcome "$WORK/hooked.so")" on
+  [[ $(outcome "$WORK/unhooked.so") == *"MVAPICH2 turns its registration cache off"*off ]]
+  [[ $(outcome "$WORK/hooked.so" RDMALLOC_VERBS=off) == *"MVAPICH2 turns its registration cache off"*off ]]
+  # Loaded late, as by Python, it has no cache under glibc either.
+  preloaded "$WORK/is-off" "$WORK/hooked.so"
+}
+
+says_once_what_cache_mode_cannot_serve() {
+  compile_c on-demand -x c - -x none "$WORK/libibverbs.so.1.d/libibverbs.so.1" -Wl,-rpath,"$WORK/libibverbs.so.1.d" <<'C'
+#include <infiniband/verbs.h>
+#include <stdlib.h>
+int main(void) {
+    struct ibv_pd *pd = ibv_alloc_pd(ibv_open_device(0));
+    return !ibv_reg_mr(pd, malloc(9), 9, IBV_ACCESS_ON_DEMAND) || !ibv_reg_mr(pd, malloc(9), 9, IBV_ACCESS_ON_DEMAND);
+}
+C
+  expect_one_warning "cannot serve on-demand regions" RDMALLOC_VERBS=cache "$WORK/on-demand"
+  expect_one_warning "nothing caches them" RDMALLOC_VERBS=cache UCX_RCACHE_ENABLE=n "$WORK/on-demand"
+  expect_equal "$(warnings "$WORK/on-demand")" "" "in watch mode"
+}
+
 warns_of_the_link_order() {
   local verbs=("$WORK/libibverbs.so.1.d/libibverbs.so.1" "-Wl,-rpath,$WORK/libibverbs.so.1.d")
   local ours=(-L"$LIB" "-Wl,-rpath,$LIB,--no-as-needed" -lrdmalloc)
@@ -96,5 +128,7 @@ linking_checks() {
   done
   check_cases "stand-in, renamed" env STAND_IN=$renamed RDMALLOC_VERBS=cache "$WORK/$renamed.d/cases"
   check "warns once when it harms" warns_when_it_harms
+  check "MVAPICH2's cache stays off where it is not safe" mvapich2s_cache_stays_off_where_it_is_not_safe
+  check "says once what cache mode cannot serve" says_once_what_cache_mode_cannot_serve
   check "warns when libibverbs is linked first" warns_of_the_link_order
 }

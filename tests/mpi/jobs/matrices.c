@@ -4,35 +4,34 @@
  *   matrices MIB panels|whole|pieces
  *
  * MIB is the first matrix's size. A few panels of each are sent, or all of it: in one message, or in pieces. */
+#include "status.h"
+
 #include <mpi.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 enum { PANEL = 256 << 10, PANELS = 4, PIECE = 8 << 20 };
 
 static int rank;
 static long corrupt;
 
-static long status_bytes(const char *field) {
-    char line[256];
-    long kib = 0;
-    FILE *status = fopen("/proc/self/status", "r");
-    while (fgets(line, sizeof line, status))
-        if (!strncmp(line, field, strlen(field))) kib = atol(line + strlen(field));
-    fclose(status);
-    return kib << 10;
-}
-
 static void transfer(char *bytes, size_t length, char value) {
-    if (rank == 0) MPI_Send(bytes, length, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
-    if (rank == 1) MPI_Recv(bytes, length, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    int error = rank == 0 ? MPI_Send(bytes, length, MPI_BYTE, 1, 0, MPI_COMM_WORLD)
+                          : MPI_Recv(bytes, length, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    if (error) {
+        /* In a file, since a launcher may lose what a rank prints as the job aborts. */
+        char text[MPI_MAX_ERROR_STRING];
+        MPI_Error_string(error, text, &(int){0});
+        FILE *file = fopen("failure", "a");
+        fprintf(file, "%s of %zu bytes: %s\n", rank ? "MPI_Recv" : "MPI_Send", length, text);
+        fclose(file);
+        MPI_Abort(MPI_COMM_WORLD, 1);
+    }
     corrupt += bytes[0] != value || memcmp(bytes, bytes + 1, length - 1);
 }
 
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     size_t first = strtoul(argv[1], NULL, 10) << 20, length = 0;
     int panels = !strcmp(argv[2], "panels"), whole = !strcmp(argv[2], "whole");
 

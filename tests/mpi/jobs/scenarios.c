@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -99,6 +100,27 @@ static void releases(void) {
     }
 }
 
+/* No malloc sees these come and go, so the stack's own hooks must still work. */
+static void mappings(void) {
+    for (unsigned round = 0; round < 8; round++) {
+        void *buffer = mmap(NULL, LENGTH, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        transfer(buffer, LENGTH, 6, round);
+        munmap(buffer, LENGTH);
+    }
+}
+
+/* Finds where the stack stops copying a message, and registers its buffer. */
+static void sizes(void) {
+    size_t smallest = 0;
+    for (size_t length = 4 * LENGTH; length >= 4096; length /= 2) {
+        /* Never freed, and only its middle is sent, so no other region covers it. */
+        char *buffer = (char *)malloc(length + 2 * LENGTH) + LENGTH;
+        for (unsigned round = 0; round < 3; round++) transfer(buffer, length, 7, round);
+        if (probe_is_registered(buffer, length)) smallest = length;
+    }
+    if (!rank) printf("smallest_registered=%zu\n", smallest);
+}
+
 static void reuse(void) {
     long figures[2] = {0}, *handed_out_registered = &figures[0], *most_waiting = &figures[1];
     for (unsigned round = 0; round < 24; round++) {
@@ -118,7 +140,9 @@ int main(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } ways[] = {{"threads", threads}, {"forks", forks}, {"releases", releases}, {"reuse", reuse}, {NULL, NULL}};
+    } ways[] = {{"threads", threads}, {"forks", forks},       {"releases", releases},
+                {"reuse", reuse},     {"mappings", mappings}, {"sizes", sizes},
+                {NULL, NULL}};
     int provided;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);

@@ -1,8 +1,41 @@
 # shellcheck shell=bash
-# Starts MPI jobs in the Soft-RoCE guest, with the launch lines of the pages in docs/.
+# Starts MPI jobs in the Soft-RoCE guest. A stack's name is its MPI's, and then its transport's if it has several.
 
 # shellcheck disable=SC2034 # For the suite.
-STACKS=(mvapich openmpi-libfabric openmpi-ucx)
+STACKS=(openmpi5-{ucx,libfabric} mpich5-{ucx,libfabric} mvapich openmpi-{libfabric,ucx} ${MVAPICH2:+mvapich2})
+
+# The guest gets this variable, and none that came from the environment.
+declare -A PREFIXES=([mvapich]=$MVAPICH [mvapich2]=$MVAPICH2 [openmpi5]=$OPENMPI5 [mpich5]=$MPICH5)
+prefix_of() { echo "${PREFIXES[${1%%-*}]}"; }
+
+# set_launcher STACK: sets the array `launcher`.
+set_launcher() {
+  local mpirun=(mpirun.openmpi -n 2)
+  [[ $1 != openmpi5-* ]] || mpirun=("$(prefix_of "$1")/bin/mpirun" -n 2 --oversubscribe --bind-to none)
+  case $1 in
+    openmpi*-ucx) launcher=("${mpirun[@]}" --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any) ;;
+    openmpi*-libfabric) launcher=("${mpirun[@]}" --mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include verbs) ;;
+    mpich5-ucx) launcher=("$(prefix_of "$1")/bin/mpiexec" -n 2 -genv MPIR_CVAR_CH4_NETMOD ucx) ;;
+    mpich5-libfabric | mvapich)
+      launcher=("$(prefix_of "$1")/bin/mpiexec" -n 2 -genv MPIR_CVAR_CH4_NETMOD ofi -genv FI_PROVIDER 'verbs;ofi_rxm')
+      ;;
+    mvapich2)
+      launcher=(env MV2_USE_RoCE=1 MV2_USE_SHARED_MEM=0 MV2_ENABLE_AFFINITY=0 MV2_USE_RDMA_CM=0 MV2_DEFAULT_GID_INDEX=1
+        MV2_FORCE_HCA_TYPE=21 MV2_HOMOGENEOUS_CLUSTER=1 MV2_USE_THREAD_WARNING=0
+        "$(prefix_of mvapich)/bin/mpiexec" -launcher fork -n 2)
+      ;;
+  esac
+}
+
+preset_of() {
+  case $1 in
+    *-ucx) echo openmpi-ucx ;;
+    openmpi*) echo openmpi-ofi ;;
+    *) echo mvapich ;;
+  esac
+}
+
+has_a_page() { [[ -f $ROOT/docs/mpi-$1.md ]]; }
 
 # The first shell block under the heading "## Watch mode" or "## Cache mode".
 launch_line() {
@@ -10,7 +43,7 @@ launch_line() {
 }
 
 mpirun() { mpirun.openmpi "$@"; }
-mpiexec() { "$MVAPICH/bin/mpiexec" "$@"; }
+mpiexec() { "$(prefix_of mvapich)/bin/mpiexec" "$@"; }
 
 # What the guest needs and a cluster does not: both ranks on one machine yet through the device, and a quick start.
 guest_settings() {
@@ -25,28 +58,48 @@ guest_settings() {
 
 sent_packets() { rdma statistic | sed -n 's/.* sent_pkts \([0-9]*\).*/\1/p'; }
 
-# launch STACK MODE PROGRAM [ARG...]: runs two ranks in a new folder. Then `figure` reads what they printed, the
-# probe's line about rank 0, and the packets that the device sent. With MALLOC=glibc or linked, rdmalloc is not
-# preloaded. LINE takes another mode's launch line, and INPUT names a file for the folder.
-launch() {
-  local stack=$1 mode=$2 line before
-  shift 2
-  line=$(launch_line "$stack" "${LINE:-$mode}")
-  [[ $line == *' ./app' ]] || fail "docs/mpi-$stack.md has no launch line for $mode mode"
+# observe MODE COMMAND...: starts two ranks in a new folder, and expects that value of RDMALLOC_VERBS in them, or `none`.
+# Then `figure` reads what they printed, the probe's line about rank 0, and the packets that the device sent. INPUT names
+# a file for the folder.
+observe() {
+  local before
   cd "$(mktemp -d)" || return
   [[ -z ${INPUT:-} ]] || cp "$INPUT" .
   before=$(sent_packets)
   (
     guest_settings
     export PROBE_FOLDER=$PWD
-    SHIM=$WORK/libprobe.so
-    [[ -n ${MALLOC:-} ]] || SHIM+=:$LIB/librdmalloc.so
-    eval "${line% ./app}" '"$@"'
+    "${@:2}"
   ) 2>&1 | tee figures
   echo "packets=$(($(sent_packets) - before)) $(<./0)" | tee -a figures
-  if [[ ${MALLOC:-} == glibc ]]; then mode=none; fi
-  expect_equal "$(figure mode)" "$mode" "rdmalloc's mode in rank 0"
+  expect_equal "$(figure mode)" "$1" "rdmalloc's mode in rank 0"
   ! grep -q '^rdmalloc: ' figures || fail "rdmalloc gave a warning"
+}
+
+# launch STACK watch|cache PROGRAM [ARG...]: with the variables on the stack's page. With MALLOC=glibc or linked, rdmalloc
+# is not preloaded. LINE takes another mode's launch line.
+launch() {
+  local mode=$2 line SHIM=$WORK/libprobe.so
+  line=$(launch_line "$1" "${LINE:-$mode}")
+  [[ $line == *' ./app' ]] || fail "docs/mpi-$1.md has no launch line for $mode mode"
+  [[ -n ${MALLOC:-} ]] || SHIM+=:$LIB/librdmalloc.so
+  if [[ ${MALLOC:-} == glibc ]]; then mode=none; fi
+  observe "$mode" eval "${line% ./app} $(printf '%q ' "${@:3}")"
+}
+
+# run_on STACK glibc|watch|auto|preset PROGRAM [ARG...]: with `rdmalloc run`. The stack must give no warning either.
+run_on() {
+  local launcher mode=cache rdmalloc=("$LIB/rdmalloc" run)
+  set_launcher "$1"
+  case $2 in
+    glibc) mode=none rdmalloc=() ;;
+    watch) mode=watch ;;
+    auto) rdmalloc+=(--mpi auto) ;;
+    preset) rdmalloc+=(--mpi "$(preset_of "$1")" --reuse keep) ;;
+  esac
+  echo "-- $1, $2"
+  observe $mode "${launcher[@]}" env LD_PRELOAD="$WORK/libprobe.so ${ALSO_PRELOAD:-}" "${rdmalloc[@]}" "${@:3}"
+  ! grep -iE 'warn|error' figures || fail "the stack gave a warning"
 }
 
 # figure NAME: the value of the last NAME=VALUE in the file `figures`.
