@@ -55,8 +55,8 @@ impl Interval {
         self.children[side].get()
     }
 
-    fn side_of(&self, key: Key) -> usize {
-        usize::from(key > self.key())
+    fn side_of(&self, key: &Key) -> usize {
+        usize::from(*key > self.key())
     }
 
     fn furthest(&self) -> Point {
@@ -105,25 +105,38 @@ impl Interval {
     }
 }
 
-fn insert(root: Link, new: &'static Interval) -> &'static Interval {
-    let Some(root) = root else { return new };
-    let child = &root.children[root.side_of(new.key())];
-    child.set(Some(insert(child.get(), new)));
-    root.rebalance()
+/// A subtree's new root, and whether its height or furthest end has changed. If not, nothing above it has.
+type Changed = (Link, bool);
+
+/// Changes the subtree on a key's side of a node.
+#[inline]
+fn change_below(root: &'static Interval, key: &Key, change: impl FnOnce(Link) -> Changed) -> Changed {
+    let link = &root.children[root.side_of(key)];
+    let (child, has_changed) = change(link.get());
+    link.set(child);
+    if !has_changed {
+        return (Some(root), false);
+    }
+    let before = (root.height.get(), root.furthest());
+    let root = root.rebalance();
+    (Some(root), before != (root.height.get(), root.furthest()))
 }
 
-fn remove(root: Link, old: &Interval) -> Link {
+fn insert(root: Link, new: &'static Interval, key: &Key) -> Changed {
+    root.map_or((Some(new), true), |root| change_below(root, key, |child| insert(child, new, key)))
+}
+
+fn remove(root: Link, old: &Interval, key: &Key) -> Changed {
     let root = root.expect("the member is in this tree");
     if !ptr::eq(root, old) {
-        let child = &root.children[root.side_of(old.key())];
-        child.set(remove(child.get(), old));
-        return Some(root.rebalance());
+        return change_below(root, key, |child| remove(child, old, key));
     }
-    let Some(right) = root.child(RIGHT) else { return root.child(LEFT) };
-    let successor = core::iter::successors(Some(right), |node| node.child(LEFT)).last()?;
-    successor.children[RIGHT].set(remove(Some(right), successor));
+    let Some(successor) = core::iter::successors(root.child(RIGHT), |node| node.child(LEFT)).last() else {
+        return (root.child(LEFT), true);
+    };
+    successor.children[RIGHT].set(remove(root.child(RIGHT), successor, &successor.key()).0);
     successor.children[LEFT].set(root.child(LEFT));
-    Some(successor.rebalance())
+    (Some(successor.rebalance()), true)
 }
 
 /// The ranges of a lane that start at or before one address, and end at or after another. It remembers the last
@@ -210,12 +223,13 @@ impl<A: Adapter> IntervalTree<A> {
         node.lane.set(lane);
         node.children.iter().for_each(|child| child.set(None));
         node.refresh();
-        self.root = Some(insert(self.root, node));
+        self.root = insert(self.root, node, &node.key()).0;
     }
 
     /// The member is in this tree. It keeps its extent.
     pub fn remove(&mut self, member: &'static A::Member) {
-        self.root = remove(self.root, Self::node_of(member));
+        let node = Self::node_of(member);
+        self.root = remove(self.root, node, &node.key()).0;
     }
 
     /// The next member that the query matches, by start and then by end.

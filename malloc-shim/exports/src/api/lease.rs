@@ -27,8 +27,20 @@ extern "C" fn rdmalloc_acquire(
 ) -> c_int {
     match (domain, output) {
         (Some(domain), Some(place)) => domain.acquire_through(address, length, access, Door(place), |status| status),
-        (_, output) => acquire(domain, address, length, access, 0, output),
+        (_, output) => acquire_plainly(domain, address, length, access, output),
     }
+}
+
+/// It has the fast path's arguments, so that those can stay in their registers.
+#[inline(never)]
+extern "C" fn acquire_plainly(
+    domain: Handle,
+    address: *const u8,
+    length: usize,
+    access: c_uint,
+    output: Output<'_>,
+) -> c_int {
+    acquire(domain, address, length, access, 0, output)
 }
 
 #[unsafe(no_mangle)]
@@ -58,7 +70,7 @@ impl FrontDoor for Door<'_> {
 
     #[inline(always)]
     fn acquire_slowly(self, domain: &'static Domain, address: *const u8, length: usize, access: c_uint) -> c_int {
-        acquire(Some(domain), address, length, access, 0, Some(self.0))
+        acquire_plainly(Some(domain), address, length, access, Some(self.0))
     }
 }
 
