@@ -118,7 +118,7 @@ CASE(a_large_block_waits_for_a_region_that_was_made_for_small_ones_there) {
     rdmalloc_trim();
     char *block = malloc(LENGTH);
     EXPECT(foreign_regions_at(block));
-    asked.count = 0;
     block = freed(block);
-    EXPECT(asked.count && !overlap(malloc(LENGTH), LENGTH, block, LENGTH));
+    EXPECT(!overlap(malloc(LENGTH), LENGTH, block, LENGTH));
+    EXPECT(overlap(asked.start, asked.length, block, LENGTH) && asked.length < 2 * LENGTH);
 }
