@@ -41,6 +41,14 @@ POLICY_CASE(a_child_has_the_pages_of_finished_transfers) {
     }
 }
 
+CASE(so_it_has_the_neighbours_of_a_freed_block_whose_region_waits) {
+    struct rig rig = open_hiding(NULL);
+    char *block = malloc(32), *neighbour = marked_block(32, 1);
+    keys_of(rig, block, 32, LOCAL);
+    free(block);
+    EXPECT_EQ(warnings_at_a_fork(neighbour), 0);
+}
+
 CASE(a_backend_that_hides_nothing_keeps_its_regions) {
     struct rig rig = open_rig(NULL);
     keys_of(rig, malloc(MIB), MIB, LOCAL);

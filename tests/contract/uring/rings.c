@@ -26,6 +26,22 @@ POLICY_CASE(other_threads_free_the_buffers_of_a_single_issuer_ring) {
     EXPECT_OK(rdmalloc_domain_close(rig.domain));
 }
 
+static void *use_another_ring(void *unused) {
+    keys_of(open_rig(NULL), malloc(64), 64, LOCAL);
+    return unused;
+}
+
+/* So many regions wait that other threads are asked to help. */
+CASE(a_thread_that_has_a_ring_of_its_own_leaves_a_single_issuer_ring_alone) {
+    struct rig rig = {.device = uring_create(IORING_SETUP_SINGLE_ISSUER)};
+    char *blocks[200];
+    EXPECT_OK(device_open_domain(rig.device, NULL, &rig.domain));
+    for (size_t i = 0; i < COUNT(blocks); i++) keys_of(rig, blocks[i] = malloc(64), 64, LOCAL);
+    for (size_t i = 0; i < COUNT(blocks); i++) free(blocks[i]);
+    on_another_thread(use_another_ring, NULL);
+    EXPECT_EQ(stats_of(rig).failed_deregistrations, 0);
+}
+
 POLICY_CASE(a_domain_keeps_to_its_slots_of_the_programs_table) {
     struct rig rig = {.device = device_create()};
     char *own = memset(map_pages(NULL, 4096), 3, 4096);

@@ -149,9 +149,6 @@ pub struct Query {
 }
 
 impl Query {
-    /// Every range of every lane.
-    pub const ALL: Self = Self { latest_start: (u16::MAX, usize::MAX), earliest_end: (0, 0), after: Key(0, 0, 0, 0) };
-
     /// The range is not empty.
     pub fn overlapping(lane: u16, range: Extent) -> Self {
         Self::containing(lane, Extent { start: range.end - 1, end: range.start + 1 })

@@ -4,13 +4,12 @@
 //! work before it goes, and looks again afterwards.
 
 use super::reuse;
-use crate::os::{Error, MutexGuard, barrier, clock, mappings};
-use crate::register::index::Query;
-use crate::register::state::{self, Domain, DomainId, Guard, Queue, Region, Registry, Stage};
+use crate::os::{Error, Extent, MutexGuard, barrier, clock, mappings};
+use crate::register::state::{self, Domain, DomainId, Guard, Queue, Region, Registry, Selection, Stage};
 use crate::register::types::Device;
 use crate::span::background;
 
-/// Holds an open domain's backend mutex. It ends with [`leave`](Self::leave).
+/// Holds an open domain's backend mutex. It ends with [`leave`](Self::leave), unless this thread may not call the backend.
 #[must_use]
 pub struct Backend {
     pub id: DomainId,
@@ -45,6 +44,12 @@ impl Backend {
 
     fn if_current(id: DomainId, mutex: MutexGuard<'static>) -> Option<Self> {
         id.is_current().then_some(Self { id, _mutex: mutex })
+    }
+
+    /// `None` if the backend cannot tell.
+    pub fn accepts_this_thread(&self) -> Option<bool> {
+        let device = self.id.domain.setup(&state::lock()).device;
+        device.accepts_this_thread()
     }
 
     /// Makes a call with the registry unlocked, and counts its time.
@@ -131,14 +136,21 @@ impl Backend {
 /// known. It stays unknown while there is no region to look at. No lock may be held.
 pub fn find_out_if_hiding(id: DomainId) {
     let registry = state::lock();
-    let is_unknown = id.is_current() && id.domain.hides_pages(&registry).is_none();
-    let Some(region) = id.domain.serving(&registry).search(Query::ALL).next().filter(|_| is_unknown) else { return };
-    let keys = region.keys(&registry);
+    if !id.is_current() || id.domain.hides_pages(&registry).is_some() || id.domain.usage(&registry).regions == 0 {
+        return;
+    }
+    let is_registered = |registry: &Registry, region: &Region| {
+        let stage = region.life(registry).stage;
+        region.belongs_to(id.domain) && !matches!(stage, Stage::Unused | Stage::Registering | Stage::Deregistering)
+    };
+    let found =
+        registry.regions().overlapping(Selection::ALL, Extent::ALL).find(|region| is_registered(&registry, region));
+    let Some((region, keys)) = found.map(|region| (region, region.keys(&registry))) else { return };
     drop(registry);
     // Without /proc, assume the worse.
     let is_hidden = mappings::is_hidden_from_children(keys.addr.addr()).unwrap_or(true);
     let mut registry = state::lock();
-    let has_stayed = region.life(&registry).stage == Stage::Active && region.keys(&registry) == keys;
+    let has_stayed = is_registered(&registry, region) && region.keys(&registry) == keys;
     if id.is_current() && (is_hidden || has_stayed) {
         id.domain.set_hides_pages(&mut registry, is_hidden);
     }

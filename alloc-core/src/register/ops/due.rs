@@ -12,6 +12,8 @@ enum Backends {
     Named(DomainId),
     OfLease(DomainId),
     All,
+    /// The same, less those that refuse the calling thread.
+    Willing,
     Background,
 }
 
@@ -27,6 +29,8 @@ impl Permit {
     pub const NO_BACKEND: Self = Self::of(Backends::None);
     /// Every domain that does not defer.
     pub const ALL_BACKENDS: Self = Self::of(Backends::All);
+    /// For a thread that was summoned, and so has not chosen to call any of them. It spares a ring that is another's.
+    pub const SUMMONED: Self = Self::of(Backends::Willing);
     /// Those of them that rdmalloc's own thread may call.
     pub const BACKGROUND: Self = Self::of(Backends::Background);
 
@@ -61,7 +65,7 @@ impl Permit {
             Backends::None => None,
             Backends::Named(id) => cursor.take().map(|_| id),
             Backends::OfLease(id) => cursor.take().map(|_| id).filter(|id| !id.domain.setup(registry).flags.defer),
-            Backends::All | Backends::Background => {
+            Backends::All | Backends::Willing | Backends::Background => {
                 registry.domains().next_due(cursor.as_mut()?).map(|domain| domain.id(registry))
             }
         };
@@ -74,12 +78,15 @@ impl Permit {
             Backends::None => return false,
             _ if in_backend_call() => return false,
             Backends::Named(id) | Backends::OfLease(id) if !self.waits && !id.domain.has_work() => return false,
-            Backends::Named(_) | Backends::OfLease(_) | Backends::All => Some(DueCursor::ALL),
+            Backends::Named(_) | Backends::OfLease(_) | Backends::All | Backends::Willing => Some(DueCursor::ALL),
             Backends::Background => Some(DueCursor::BACKGROUND),
         };
         let domains = core::iter::from_fn(|| self.next_domain(&state::lock(), &mut cursor));
         let backends = domains.filter_map(|id| if self.waits { Backend::lock(id).ok() } else { Backend::try_lock(id) });
-        backends.map(Backend::leave).count() > 0
+        let is_willing = |backend: &Backend| {
+            !matches!(self.backends, Backends::Willing) || backend.accepts_this_thread() != Some(false)
+        };
+        backends.filter(is_willing).map(Backend::leave).count() > 0
     }
 }
 

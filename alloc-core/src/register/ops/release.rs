@@ -176,9 +176,15 @@ extern "C" fn release_counted(slot: usize, ticket: u64, addr: *mut c_void) {
     if domain.check_open(&registry).is_err() {
         return;
     }
-    let concerns_all = evict::enforce_budgets(&mut registry, domain) | registry.take_summons();
-    let permit = if concerns_all { Permit::ALL_BACKENDS } else { Permit::through(domain.id(&registry)) };
+    let has_touched_others = evict::enforce_budgets(&mut registry, domain);
+    let permit = if has_touched_others { Permit::ALL_BACKENDS } else { Permit::through(domain.id(&registry)) };
+    let was_summoned = registry.take_summons();
     drop(registry);
-    // A loose lease ends inside another library's call, whose locks our release of pages might need.
-    errno::preserved(|| (do_due(permit) || had_waiting) && !is_loose && do_due(permit.releasing_pages()));
+    errno::preserved(|| {
+        let has_called = do_due(permit) | (was_summoned && do_due(Permit::SUMMONED));
+        // A loose lease ends inside another library's call, whose locks our release of pages might need.
+        if (has_called || had_waiting) && !is_loose {
+            do_due(permit.releasing_pages());
+        }
+    });
 }

@@ -53,10 +53,10 @@ extern "C" fn in_parent() {
 
 fn protect(id @ DomainId { domain, .. }: DomainId) {
     ops::find_out_if_hiding(id);
+    let is_old_kernel = !kernel::keeps_pinned_pages_at_fork();
     let mut registry = state::lock();
     let hides = domain.hides_pages(&registry) == Some(true);
-    let goes_stale =
-        !hides && !kernel::keeps_pinned_pages_at_fork() && !domain.setup(&registry).device.pinning.is_on_demand();
+    let goes_stale = !hides && is_old_kernel && !domain.setup(&registry).device.pinning.is_on_demand();
     if !id.is_current() || !(hides || goes_stale) {
         return;
     }
@@ -75,7 +75,7 @@ fn protect(id @ DomainId { domain, .. }: DomainId) {
         deregister_in_time(id);
         registry = state::lock();
     }
-    let is_unprotected = has_unprotected_region(&registry, id, hides);
+    let is_unprotected = !DONE.has_warned.load(Relaxed) && has_unprotected_region(&registry, id, hides);
     drop(registry);
     if is_unprotected && !DONE.has_warned.swap(true, Relaxed) {
         let harm = match hides {

@@ -63,7 +63,8 @@ fn hold_back(span: &'static Span, block: Extent) -> Selection {
 /// keeps the last piece.
 fn free_beside_foreign(span: &'static Span) {
     let registry = state::lock();
-    if registry.regions().present(span.extent()).has(Kinds::OWN_BOUNDED) || registry.is_leased(span.extent()) {
+    let present = registry.regions().present(span.extent());
+    if !present.has(Kinds::FOREIGN) || present.has(Kinds::OWN_BOUNDED) || registry.is_leased(span.extent()) {
         return;
     }
     drop(registry);

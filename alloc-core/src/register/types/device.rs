@@ -136,9 +136,9 @@ impl Device {
         call(|| unsafe { (self.deregister)(self.context, keys) })
     }
 
-    pub(in crate::register) fn accepts_this_thread(&self) -> bool {
+    pub(in crate::register) fn accepts_this_thread(&self) -> Option<bool> {
         // SAFETY: as above.
-        self.accepts_thread.is_some_and(|accepts| unsafe { accepts(self.context) })
+        self.accepts_thread.map(|accepts| unsafe { accepts(self.context) })
     }
 
     pub(in crate::register) fn call_close(&self) -> Result<(), i32> {
