@@ -82,7 +82,9 @@ int rdmalloc_domain_open(const rdmalloc_backend *backend, void *context, const r
                          rdmalloc_domain **domain);
 int rdmalloc_domain_open_verbs(struct ibv_pd *pd, const rdmalloc_options *options, rdmalloc_domain **domain);
 /* With slots == 0 the domain makes the ring's buffer table, and removes it when it closes.
- * Otherwise it uses slots first_slot to first_slot + slots - 1 of a table that you made. */
+ * Otherwise it uses slots first_slot to first_slot + slots - 1 of a table that you made.
+ * Close the domain before the ring. Under a memlock limit rdmalloc's own thread empties idle slots, unless the domain
+ * has an idle time or defers, or the ring is SINGLE_ISSUER. */
 int rdmalloc_domain_open_io_uring(int ring_fd, unsigned first_slot, unsigned slots, const rdmalloc_options *options,
                                   rdmalloc_domain **domain);
 
