@@ -103,7 +103,7 @@ fn describe(registry: &Registry, region: &'static Region) -> RegionInfo {
     let life = region.life(registry);
     let state = match life.stage {
         Stage::Active => life.kind.rules().shown_as,
-        Stage::Stranded => RegionState::Stranded,
+        _ if life.has_failed => RegionState::Stranded,
         _ => RegionState::Waiting,
     };
     let leases = registry.lease_count(region);

@@ -112,5 +112,8 @@ CASE(a_region_waits_and_is_then_stranded_in_the_walk_and_the_totals) {
     EXPECT_ERROR(rdmalloc_domain_progress(rig.domain), EIO, "");
     EXPECT_EQ(rdmalloc_walk_regions(rig.domain, state_of, NULL), RDMALLOC_REGION_STRANDED);
     EXPECT(!stats_of(all).waiting_bytes && stats_of(all).stranded_bytes == MIB);
+    /* A trim only asks for another try, which the domain has yet to make. */
+    rdmalloc_trim();
+    EXPECT(rdmalloc_domain_needs_progress(rig.domain) && stats_of(all).stranded_bytes == MIB);
     EXPECT(stats_of(all).max_regions == SIZE_MAX && stats_of(all).max_region_length == SIZE_MAX);
 }

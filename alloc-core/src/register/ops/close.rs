@@ -45,7 +45,7 @@ impl Domain {
         drop(registry);
         if in_backend_call() {
             // Waiting for this domain's backend mutex while holding another's could deadlock.
-            Backend::try_lock(id).map(Backend::leave);
+            Backend::try_lock(id).into_iter().for_each(Backend::leave);
         } else {
             do_due(Permit::naming(id).waiting().releasing_pages());
         }

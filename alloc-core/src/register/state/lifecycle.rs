@@ -246,7 +246,7 @@ impl Registry {
     }
 
     pub fn strand(&mut self, region: &'static Region) {
-        self.update(region, |life| life.stage = Stage::Stranded);
+        self.update(region, |life| (life.stage, life.has_failed) = (Stage::Stranded, true));
     }
 
     /// Queues a region again if it is stranded.

@@ -43,6 +43,8 @@ pub struct Life {
     pub stage: Stage,
     /// It will serve no further acquire. This can happen while the backend registers it.
     pub is_retired: bool,
+    /// It has been stranded, and counts as such even while it is queued for another try.
+    pub has_failed: bool,
     /// A block under it was freed since it last went to the back of the eviction queue.
     pub may_be_all_freed: bool,
     /// The default budget counts the whole huge pages that it touches.

@@ -39,7 +39,7 @@ usage! {
     life;
     regions: 1, if true;
     pinned_bytes: life.pinned_bytes, if true;
-    stranded_bytes: life.pinned_bytes, if life.stage == Stage::Stranded;
+    stranded_bytes: life.pinned_bytes, if life.has_failed;
     /// The regions that are not retired, and their bytes.
     active_regions: 1, if !life.is_retired;
     active_bytes: life.pinned_bytes, if !life.is_retired;
