@@ -143,14 +143,15 @@ const fn describe(size: usize, stagger: usize) -> Class {
         length += SLICE;
     }
     assert!(best / size <= MAX_BLOCKS && size.is_multiple_of(MIN_ALIGNMENT) && size < 128 * KIB);
+    let max_bin_limit = clamp(if size < PAGE { 128 } else { 64 } * KIB / size, 4, 4096);
     Class {
         size: size as u32,
         reciprocal: ((1 << 32) / size + 1) as u32,
         full_span_length: best as u32,
         stagger: stagger as u16,
-        max_bin_limit: clamp(if size < PAGE { 128 } else { 64 } * KIB / size, 4, 1024),
+        max_bin_limit,
         batch: clamp(32 * KIB / size, 1, 64),
-        inbox_limit: clamp(256 * KIB / size, 8, 1024),
+        inbox_limit: 4 * max_bin_limit,
         blocks_in_page: clamp(PAGE / size, 1, usize::MAX),
     }
 }
@@ -169,10 +170,6 @@ impl Class {
         } else {
             self.full_span_length as usize
         }
-    }
-
-    pub fn fills(&self, span_length: usize) -> bool {
-        has_little_slack(span_length, self.size as usize)
     }
 
     /// Where the first block of a heap's `serial`-th span of this class starts. As far as the span's slack allows, the

@@ -171,13 +171,13 @@ impl ThreadHeap {
     /// Finds blocks when none of this heap's spans has any.
     #[inline(never)]
     fn grow(&self, class: usize) -> Option<Refill> {
-        let (bin, layout, tag) = (&self.bins.by_class[class], &CLASSES[class], self.tag(class));
+        let (bin, tag) = (&self.bins.by_class[class], self.tag(class));
         let serial = bin.spans_begun.replace(bin.spans_begun.get().wrapping_add(1)).into();
         let length = match self.backing.begin_cached_span(tag, serial) {
             Ok(refill) => return Some(refill),
             Err(length) => length,
         };
-        let (purpose, placement, is_dense) = (Purpose::Small, Placement::Local, layout.fills(length));
+        let (purpose, placement, is_dense) = (Purpose::Small, Placement::Local, true);
         let request = Request { length, alignment: SLICE, room: 0, purpose, node: self.node(), placement, is_dense };
         let begin = |taken: Taken| {
             taken.span.update_history(|history| history.was_all_zeros = taken.dirty.is_empty());

@@ -204,7 +204,7 @@ fn audit(wanted: usize) {
         let debt = (record(page) & DEBT).min(SAMPLES - written);
         ledger.set_record(page, record(page) & !DEBT | debt);
         // The program may not have come to this page yet.
-        if debt > SAMPLES / 4 {
+        if debt > 0 {
             ledger.enqueue(page);
         }
     }
