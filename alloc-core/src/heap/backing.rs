@@ -7,6 +7,7 @@
 use super::block::Block;
 use super::classes::CLASS_COUNT;
 use super::inbox::Inbox;
+use super::lending;
 use super::span_cache::{self, SpanCache};
 use super::span_lists::{Refill, SpanLists};
 use super::tag::Tag;
@@ -115,6 +116,10 @@ impl Backing {
         self.note_use(tag.class());
         spans.lists.add_empty(span, tag, serial);
         spans.lists.take_blocks(tag.class(), 1).expect("the class has an empty span")
+    }
+
+    pub fn find_lender(&self, class: usize, is_busy: bool) -> Option<usize> {
+        lending::find_lender(&self.spans.lock().lists, class, is_busy)
     }
 
     /// Takes over some of another heap's spans that have room, and takes blocks from them.

@@ -20,8 +20,12 @@ pub struct Bin {
     pub was_refilled: Cell<bool>,
     /// How many spans of this class the heap has begun, which staggers them.
     pub spans_begun: Cell<u8>,
+    /// The larger short class whose spare blocks serve this one for now; zero for none.
+    pub lender: Cell<u8>,
+    /// How often it has been filled or emptied since its limit last rose.
+    pub slow_paths: Cell<u8>,
     /// The room at the last sweep.
-    swept_room: Cell<i32>,
+    swept_room: Cell<i16>,
 }
 
 impl Bin {
@@ -79,7 +83,7 @@ impl Bin {
 
     /// Whether the bin has blocks, and looks as it did when this was last asked.
     pub fn seems_unused(&self) -> bool {
-        let room = self.room.load(Relaxed) as i32;
+        let room = self.room.load(Relaxed) as i16;
         self.swept_room.replace(room) == room && self.head.get().is_some()
     }
 }

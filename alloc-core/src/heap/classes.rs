@@ -17,7 +17,7 @@ pub const LINE: usize = 64;
 pub const PAGE: usize = 4 * KIB;
 
 /// The classes that are in no family.
-const SHORT_CLASSES: usize = 31;
+pub const SHORT_CLASSES: usize = 31;
 const LARGEST_SHORT: usize = stepped_size(SHORT_CLASSES - 1);
 /// For alignments of `LINE`, twice that, and so on up to `PAGE`.
 const FAMILIES: usize = (PAGE / LINE).ilog2() as usize + 1;

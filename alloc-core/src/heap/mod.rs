@@ -18,6 +18,7 @@ mod heap_pool;
 pub mod held;
 mod inbox;
 mod large;
+mod lending;
 mod outbox;
 mod reclaim;
 mod resize;

@@ -12,6 +12,13 @@ pub struct SpanLists {
     with_room: [SpanQueue; CLASS_COUNT],
     /// For each class, how many spans the heap has, full ones included.
     owned: [u32; CLASS_COUNT],
+    /// For each class, the free and uncarved blocks in them.
+    free: [u32; CLASS_COUNT],
+}
+
+pub struct Stock {
+    pub spans: usize,
+    pub free_blocks: usize,
 }
 
 /// A chain of blocks for a bin.
@@ -32,6 +39,7 @@ impl SpanLists {
         let chain = Chain::new(&mut first);
         let taken = if is_carved { carve(span, layout, chain) } else { gather(span, layout, most, chain) };
         span.used.set(span.used.get() + taken as u16);
+        self.free[class] -= taken as u32;
         if span.used.get() == span.capacity.get() {
             self.with_room[class].pop_front();
         }
@@ -57,9 +65,10 @@ impl SpanLists {
                 _ => break next,
             }
         };
-        span.used.set(used);
+        self.free[class] += u32::from(span.used.replace(used) - used);
         if used == 0 {
             self.owned[class] -= 1;
+            self.free[class] -= u32::from(span.capacity.get());
         }
         match (was_full, used == 0) {
             (true, false) => self.with_room[class].push_back(span),
@@ -90,7 +99,13 @@ impl SpanLists {
     fn add(&mut self, span: &'static Span, tag: Tag) {
         map::set_tag(span, tag.raw());
         self.owned[tag.class()] += 1;
+        self.free[tag.class()] += u32::from(span.capacity.get() - span.used.get());
         self.with_room[tag.class()].push_back(span);
+    }
+
+    /// How many spans a class has, and how many of their blocks are free.
+    pub fn stock(&self, class: usize) -> Stock {
+        Stock { spans: self.owned[class] as usize, free_blocks: self.free[class] as usize }
     }
 
     /// Takes over a few spans of another heap's, and says whether there were any. A heap that still has a thread keeps
@@ -102,8 +117,10 @@ impl SpanLists {
         for _ in 0..LOOKS {
             let Some(span) = cursor.get() else { break };
             if !has_thread || (span.used.get() <= span.capacity.get() / 2 && !cursor.peek_prev().is_null()) {
-                self.add(cursor.remove().expect("the cursor is at a span"), tag);
+                let span = cursor.remove().expect("the cursor is at a span");
+                self.add(span, tag);
                 donor.owned[tag.class()] -= 1;
+                donor.free[tag.class()] -= u32::from(span.capacity.get() - span.used.get());
                 found = true;
             }
             cursor.move_prev();
@@ -112,6 +129,8 @@ impl SpanLists {
     }
 
     pub fn validate(&self, tag: Tag) {
+        let room = |span: &Span| u32::from(span.capacity.get() - span.used.get());
+        assert_eq!(self.with_room[tag.class()].iter().map(room).sum::<u32>(), self.free[tag.class()]);
         assert!(self.with_room[tag.class()].iter().count() <= self.owned[tag.class()] as usize);
         for span in &self.with_room[tag.class()] {
             let (layout, used) = (&CLASSES[tag.class()], span.used.get());

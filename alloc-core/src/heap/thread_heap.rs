@@ -3,7 +3,7 @@
 use super::backing::{Backing, Eviction};
 use super::bin::Bin;
 use super::block::Block;
-use super::classes::{CLASS_COUNT, CLASSES, class_of};
+use super::classes::{CLASS_COUNT, CLASSES, PAGE, SHORT_CLASSES, class_of};
 use super::outbox::Outbox;
 use super::span_lists::Refill;
 use super::tag::Tag;
@@ -132,7 +132,8 @@ impl ThreadHeap {
     #[inline]
     pub fn refill_and_pop(&self, class: usize) -> Option<Refill> {
         let (bin, tag) = (&self.bins.by_class[class], self.tag(class));
-        if let Some(first) = bin.pop() {
+        let borrowed = || (bin.lender.get() != 0).then(|| self.bins.by_class[usize::from(bin.lender.get())].pop())?;
+        if let Some(first) = bin.pop().or_else(borrowed) {
             return Some(Refill { first, is_zeroed: false });
         }
         self.raise_limit(class);
@@ -141,8 +142,17 @@ impl ThreadHeap {
         let refill = match self.backing.inbox(class).take() {
             // The bin takes the chain without a walk, unless that would put too much out of other threads' reach.
             Some((first, count)) if count <= 8 * wanted => Refill { first, is_zeroed: false },
-            mail => self.backing.take_blocks(tag, wanted, mail.map(|(first, _)| first)).or_else(|| self.grow(class))?,
+            mail => match self.backing.take_blocks(tag, wanted, mail.map(|(first, _)| first)) {
+                Some(refill) => refill,
+                None => return self.grow_and_pop(class),
+            },
         };
+        self.fill_and_pop(class, refill)
+    }
+
+    #[inline]
+    fn fill_and_pop(&self, class: usize, refill: Refill) -> Option<Refill> {
+        let bin = &self.bins.by_class[class];
         bin.replace(Some(refill.first));
         bin.pop().map(|_| refill)
     }
@@ -154,6 +164,11 @@ impl ThreadHeap {
         let allowance = self.allowance.get() + ALLOWANCE_FOR_A_SLOW_PATH;
         self.allowance.set(allowance);
         if bin.limit.get() < layout.max_bin_limit && allowance >= layout.size as usize && !stagger::is_shunned(class) {
+            // Arrays have many classes, and each spare block is pages, so only a busy bin gets more than one.
+            bin.slow_paths.set(bin.slow_paths.get().wrapping_add(1));
+            if layout.size as usize >= PAGE && bin.limit.get() > 0 && bin.slow_paths.get() != 0 {
+                return;
+            }
             let wanted = (layout.max_bin_limit - bin.limit.get()).min(bin.limit.get().max(layout.blocks_in_page));
             let added = (allowance / layout.size as usize).min(wanted.into());
             self.allowance.set(allowance - added * layout.size as usize);
@@ -168,25 +183,41 @@ impl ThreadHeap {
         self.allowance.set(self.allowance.get() + usize::from(removed) * CLASSES[class].size as usize);
     }
 
-    /// Finds blocks when none of this heap's spans has any.
+    /// Allocates a block when none of this heap's spans of its class has any.
     #[inline(never)]
-    fn grow(&self, class: usize) -> Option<Refill> {
+    fn grow_and_pop(&self, class: usize) -> Option<Refill> {
         let (bin, tag) = (&self.bins.by_class[class], self.tag(class));
+        let borrow = || {
+            let lender = self.backing.find_lender(class, bin.limit.get() > 1)?;
+            bin.lender.set(if class < SHORT_CLASSES { lender as u8 } else { 0 });
+            self.refill_and_pop(lender)
+        };
+        // An array loses little by a loan. A short block has one only in place of new memory, and then goes on with it.
+        let prefers_loan = class >= SHORT_CLASSES || bin.lender.take() != 0;
+        if prefers_loan && let Some(borrowed) = borrow() {
+            return Some(borrowed);
+        }
         let serial = bin.spans_begun.replace(bin.spans_begun.get().wrapping_add(1)).into();
         let length = match self.backing.begin_cached_span(tag, serial) {
-            Ok(refill) => return Some(refill),
+            Ok(refill) => return self.fill_and_pop(class, refill),
             Err(length) => length,
         };
-        let (purpose, placement, is_dense) = (Purpose::Small, Placement::Local, true);
-        let request = Request { length, alignment: SLICE, room: 0, purpose, node: self.node(), placement, is_dense };
+        let (purpose, placement) = (Purpose::Small, Placement::Local);
+        let request =
+            Request { length, alignment: SLICE, room: 0, purpose, node: self.node(), placement, is_dense: true };
         let begin = |taken: Taken| {
             taken.span.update_history(|history| history.was_all_zeros = taken.dirty.is_empty());
             self.backing.begin_span(taken.span, tag, serial)
         };
-        (take::take_resident(&request).map(begin))
-            .or_else(|| reclaim::before_growth(self, &request, Some(tag)))
-            .or_else(|| self.backing.take_blocks(tag, 1, None))
-            .or_else(|| reclaim::take_any(Some(self), &request).map(begin))
+        if let Some(taken) = take::take_resident(&request) {
+            return self.fill_and_pop(class, begin(taken));
+        }
+        (!prefers_loan).then(borrow).flatten().or_else(|| {
+            let refill = reclaim::before_growth(self, &request, Some(tag))
+                .or_else(|| self.backing.take_blocks(tag, 1, None))
+                .or_else(|| reclaim::take_any(Some(self), &request).map(begin))?;
+            self.fill_and_pop(class, refill)
+        })
     }
 
     /// The rest of a `free` of this heap's own block, which has been counted: its bin is full, or the clock is to be read.
