@@ -46,13 +46,24 @@ impl Links {
 }
 
 struct Idle {
-    /// A stack for each node.
-    on_node: [Link; Node::COUNT],
+    /// A stack for each node of heaps that have been flushed, and one of heaps that still have blocks in their bins.
+    cold: [Link; Node::COUNT],
+    warm: [Link; Node::COUNT],
+    warm_count: usize,
     acquisitions: u64,
 }
 
 impl Ranked for Idle {
     const RANK: Rank = Rank::HeapPool;
+}
+
+impl Idle {
+    fn pop(&mut self, node: Node) -> Link {
+        let pop = |stack: &mut Link| stack.inspect(|heap| *stack = heap.links.next_idle.get());
+        pop(&mut self.warm[node.index()])
+            .inspect(|_| self.warm_count -= 1)
+            .or_else(|| pop(&mut self.cold[node.index()]))
+    }
 }
 
 struct Pool {
@@ -66,7 +77,7 @@ struct Pool {
 }
 
 static POOL: Isolated<Pool> = Isolated(Pool {
-    idle: Lock::new(Idle { on_node: [None; _], acquisitions: 0 }),
+    idle: Lock::new(Idle { cold: [None; _], warm: [None; _], warm_count: 0, acquisitions: 0 }),
     newest: AtomicPtr::new(ptr::null_mut()),
     attached: AtomicUsize::new(0),
     exit: thread::Key::new(at_thread_exit),
@@ -116,7 +127,7 @@ pub fn own() -> Link {
 pub fn with_borrowed<T>(work: impl FnOnce(&ThreadHeap) -> Option<T>) -> Option<T> {
     let heap = check_out(true)?;
     let result = work(heap);
-    shelve(heap);
+    shelve(heap, true);
     result
 }
 
@@ -159,8 +170,14 @@ fn detach() {
     if let Some(heap) = ThreadHeap::current() {
         ThreadHeap::set_current(None);
         POOL.attached.fetch_sub(1, Relaxed);
-        heap.flush();
-        shelve(heap);
+        // Another thread often follows at once, and is better off with the bins as they are.
+        let stays_warm = lock().warm_count < numa::cpu_count();
+        if stays_warm {
+            heap.send_mail()
+        } else {
+            heap.flush()
+        }
+        shelve(heap, stays_warm);
     }
 }
 
@@ -177,9 +194,7 @@ fn check_out(is_for_one_call: bool) -> Link {
     let node = numa::observe();
     let take_idle = || {
         let mut idle = lock();
-        let stack = &mut idle.on_node[node.index()];
-        core::iter::from_fn(|| stack.inspect(|heap| *stack = heap.links.next_idle.get()))
-            .find(|heap| !heap.backing.is_abandoned())
+        core::iter::from_fn(|| idle.pop(node)).find(|heap| !heap.backing.is_abandoned())
     };
     // Where more heaps are borrowed than there are CPUs, some borrowers are only waiting for a CPU.
     let is_worth_waiting = || is_for_one_call && count() > POOL.attached.load(Relaxed) + numa::cpu_count();
@@ -200,21 +215,26 @@ fn list(heap: &'static ThreadHeap, node: Node) -> Link {
     Some(heap)
 }
 
-fn shelve(heap: &'static ThreadHeap) {
+fn shelve(heap: &'static ThreadHeap, is_warm: bool) {
     heap.links.has_thread.store(false, Relaxed);
     let mut idle = lock();
-    heap.links.next_idle.set(idle.on_node[heap.node().index()].replace(heap));
+    idle.warm_count += usize::from(is_warm);
+    let stacks = if is_warm { &mut idle.warm } else { &mut idle.cold };
+    heap.links.next_idle.set(stacks[heap.node().index()].replace(heap));
 }
 
-/// Empties the bins that a borrower has left filled.
+/// Empties the bins of the heaps that have no thread. No lock may be held.
 pub fn flush_idle() {
-    let stacks = core::mem::replace(&mut lock().on_node, [None; _]);
+    let mut idle = lock();
+    idle.warm_count = 0;
+    let stacks = core::mem::replace(&mut idle.warm, [None; _]);
+    drop(idle);
     for mut link in stacks {
         while let Some(heap) = link {
             link = heap.links.next_idle.get();
             if !heap.backing.is_abandoned() {
                 heap.flush();
-                shelve(heap);
+                shelve(heap, false);
             }
         }
     }

@@ -64,6 +64,7 @@ pub fn before_growth(own: &ThreadHeap, request: &Request, tag: Option<Tag>) -> O
         growth.bytes_since_sweep.set(0);
         numa::survey();
         own.sweep();
+        heap_pool::flush_idle();
     }
     numa::observe();
     // A span that will be cached comes again and again, so others that are in use must stay beside it.
@@ -91,6 +92,7 @@ pub fn take_any(own: Option<&ThreadHeap>, request: &Request) -> Option<Taken> {
 
 /// The heaps' part of a round of decay.
 pub fn old(policy: &Policy) {
+    heap_pool::flush_idle();
     heap_pool::all().for_each(|heap| heap.visit(Eviction::Old, policy));
 }
 

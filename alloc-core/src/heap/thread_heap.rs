@@ -327,6 +327,11 @@ impl ThreadHeap {
         self.outbox.send_all();
     }
 
+    /// Sends home what the thread has freed for others.
+    pub fn send_mail(&self) {
+        self.outbox.send_all();
+    }
+
     /// Keeps nothing but spans that have a block in use.
     pub fn flush(&self) {
         self.empty_bins(|_| true);
