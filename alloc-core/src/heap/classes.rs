@@ -23,7 +23,7 @@ const LARGEST_SHORT: usize = stepped_size(SHORT_CLASSES - 1);
 const FAMILIES: usize = (PAGE / LINE).ilog2() as usize + 1;
 /// The finest spacing of a family's sizes.
 const GRAIN: usize = PAGE / 16;
-const MAX_SPAN_SLICES: usize = 8;
+const MAX_SPAN_SLICES: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct Class {
@@ -170,6 +170,11 @@ impl Class {
         } else {
             self.full_span_length as usize
         }
+    }
+
+    /// Whether huge pages would waste little on many spans of this class.
+    pub fn is_dense(&self) -> bool {
+        has_little_slack(self.full_span_length as usize, self.size as usize)
     }
 
     /// Where the first block of a heap's `serial`-th span of this class starts. As far as the span's slack allows, the

@@ -51,9 +51,14 @@ pub fn take_block(size: usize, alignment: usize, outlook: Outlook) -> Option<New
         return None;
     }
     let step = stagger::step_for_large(size, alignment);
-    let length = (size.max(1) + (PAGE - step)).next_multiple_of(SLICE);
+    let needed = size.max(1) + (PAGE - step);
+    let is_moved_by_pages = step < PAGE && outlook != Outlook::Growing && !stagger::program_registers();
+    // One more slice to move in is next to nothing for a long block.
+    let length =
+        (needed + if is_moved_by_pages && size >= 64 * SLICE { SLICE - PAGE } else { 0 }).next_multiple_of(SLICE);
+    let spare = if is_moved_by_pages { length - needed } else { 0 };
     let place = |span: &'static Span| {
-        let start = span.start() + stagger::offset_in(span, step);
+        let start = span.start() + stagger::offset_in(span, step, spare);
         // A region covers no more than its block, and should still serve it after a `realloc` in place.
         let end = if stagger::program_registers() { span.extent().end } else { end_of(start, size, alignment) };
         span.set_payload(Extent { start, end });

@@ -74,8 +74,11 @@ pub(super) fn step_for_large(size: usize, alignment: usize) -> usize {
 
 /// Where a large block starts in its span. Each address keeps the colour that it is first given, so that a block that
 /// is freed and allocated again is the same range to a cache of registrations.
+///
+/// Spans start at multiples of sixteen pages, and so compete for one set of the TLB too. The block therefore also moves
+/// by whole pages, through as many `spare` bytes as it has.
 #[inline]
-pub(super) fn offset_in(span: &Span, step: usize) -> usize {
+pub(super) fn offset_in(span: &Span, step: usize, spare: usize) -> usize {
     const IS_CHOSEN: u8 = 0x80;
     if step == PAGE {
         return 0;
@@ -86,5 +89,6 @@ pub(super) fn offset_in(span: &Span, step: usize) -> usize {
         let given = STATE.colours_given.fetch_add(1, Relaxed);
         colour.store((given + given / (PAGE / LINE)) as u8 | IS_CHOSEN, Relaxed);
     }
-    usize::from(colour.load(Relaxed)) * step % PAGE
+    let (colour, pages) = (usize::from(colour.load(Relaxed)), SLICE / PAGE);
+    colour * step % PAGE + colour % pages * (spare / PAGE + 1).min(pages) / pages * PAGE
 }

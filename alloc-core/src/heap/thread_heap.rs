@@ -202,9 +202,8 @@ impl ThreadHeap {
             Ok(refill) => return self.fill_and_pop(class, refill),
             Err(length) => length,
         };
-        let (purpose, placement) = (Purpose::Small, Placement::Local);
-        let request =
-            Request { length, alignment: SLICE, room: 0, purpose, node: self.node(), placement, is_dense: true };
+        let (purpose, placement, is_dense) = (Purpose::Small, Placement::Local, CLASSES[class].is_dense());
+        let request = Request { length, alignment: SLICE, room: 0, purpose, node: self.node(), placement, is_dense };
         let begin = |taken: Taken| {
             taken.span.update_history(|history| history.was_all_zeros = taken.dirty.is_empty());
             self.backing.begin_span(taken.span, tag, serial)
