@@ -8,6 +8,7 @@ use super::block::Block;
 use super::classes::CLASS_COUNT;
 use super::inbox::Inbox;
 use super::lending;
+use super::shelf::Shelf;
 use super::span_cache::{self, SpanCache};
 use super::span_lists::{Refill, SpanLists};
 use super::tag::Tag;
@@ -16,7 +17,7 @@ use crate::os::{Guard, Lock, clock, fork, text};
 use crate::span::policy::{self, Policy};
 use crate::span::{Span, State, decay, map, store};
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 #[repr(C)]
 struct Spans {
@@ -41,6 +42,9 @@ pub struct Backing {
     has_grant: AtomicBool,
     /// In a forked child that lacks some of the parent's pages: no list of this heap's may be followed again.
     is_abandoned: AtomicBool,
+    /// How many cached spans the thread has reused since another last took some away.
+    hits_since_loss: AtomicUsize,
+    shelf: Shelf,
     spans: Lock<Spans>,
     inboxes: Inboxes,
 }
@@ -104,6 +108,7 @@ impl Backing {
         let mut spans = self.spans.lock();
         let length = spans.lists.next_span_length(tag.class());
         let span = spans.cache.take_small(length).ok_or(length)?;
+        self.count_hit();
         span.history.set(Default::default());
         Ok(self.begin(spans, span, tag, serial))
     }
@@ -159,18 +164,37 @@ impl Backing {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn take_large(&self, length: usize) -> Option<&'static Span> {
+        let from_cache = || self.take_large_slowly(length);
+        self.shelf.take(length, span_cache::longest_for(length)).or_else(from_cache).inspect(|_| self.count_hit())
+    }
+
+    #[inline(never)]
+    fn take_large_slowly(&self, length: usize) -> Option<&'static Span> {
         self.spans.lock().cache.take_large(length)
+    }
+
+    #[inline]
+    fn count_hit(&self) {
+        self.hits_since_loss.store(self.hits_since_loss.load(Relaxed) + 1, Relaxed);
     }
 
     /// Keeps the span of a freed large block. `None` if the store had no part in that; else whether it granted all that
     /// was asked. No lock may be held.
     #[inline]
     pub fn put_large(&self, span: &'static Span, now: u64) -> Option<bool> {
-        let mut spans = self.spans.lock();
         span.set_state(State::InTransit);
-        spans.cache.put(span, now);
+        span_cache::stamp(span, now);
+        if self.shelf.put(span) { None } else { self.put_large_slowly(span) }
+    }
+
+    #[inline(never)]
+    fn put_large_slowly(&self, span: &'static Span) -> Option<bool> {
+        let mut spans = self.spans.lock();
+        if !(spans.cache.reserve(&self.shelf, span.len()) && self.shelf.put(span)) {
+            spans.cache.put(span);
+        }
         self.unlock(spans)
     }
 
@@ -185,6 +209,7 @@ impl Backing {
     fn fit_to_grant(&self, bytes: usize) -> bool {
         policy::expect_to_keep(bytes + { store::lock().granted_bytes() });
         let (policy, mut spans) = (Policy::current(), self.spans.lock());
+        spans.cache.absorb(&self.shelf);
         let is_granted = spans.cache.fit_to_grant(&mut store::lock(), &policy);
         self.has_grant.store(spans.cache.has_grant(), Relaxed);
         is_granted
@@ -193,18 +218,19 @@ impl Backing {
     /// Empties the inboxes, and gives cached spans to the store. `tag` names the heap's bin for a class. No lock may be held.
     pub fn visit(&self, eviction: Eviction, policy: &Policy, tag: impl Fn(usize) -> Tag) {
         let has_mail = || self.classes_in_use().any(|class| !self.inbox(class).is_empty());
-        if self.is_abandoned() || !(self.has_grant.load(Relaxed) || has_mail()) {
+        if self.is_abandoned() || !(self.has_grant.load(Relaxed) || has_mail() || !self.shelf.is_empty()) {
             return;
         }
         let mut spans = self.spans.lock();
         spans.visits += 1;
+        spans.cache.absorb(&self.shelf);
         let kept_before = spans.cache.bytes();
         for class in self.classes_in_use() {
             spans.take_back(tag(class), self.inbox(class).take().map(|(first, _)| first));
         }
         // Spans that have come empty only now were never the thread's working memory.
         let eviction = if kept_before == 0 { Eviction::All } else { eviction };
-        let grace = if spans.cache.is_in_demand() { decay::period() } else { 0 };
+        let grace = if spans.cache.is_in_demand(self.hits_since_loss.load(Relaxed)) { decay::period() } else { 0 };
         let is_unwanted = |span: &Span| match eviction {
             Eviction::Unused => span.was_seen_cached.get(),
             Eviction::Spare => span.was_seen_cached.get() && policy.now.saturating_sub(span.freed_at.get()) >= grace,
@@ -217,6 +243,7 @@ impl Backing {
             self.has_grant.store(cache.has_grant(), Relaxed);
             if matches!(eviction, Eviction::Spare) && cache.bytes() < kept_before {
                 cache.note_loss();
+                self.hits_since_loss.store(0, Relaxed);
             }
         }
         if is_selective {
@@ -225,7 +252,11 @@ impl Backing {
     }
 
     pub fn cached_bytes(&self) -> usize {
-        if self.has_grant.load(Relaxed) && !self.is_abandoned() { self.spans.lock().cache.bytes() } else { 0 }
+        if self.has_grant.load(Relaxed) && !self.is_abandoned() {
+            self.spans.lock().cache.bytes() + self.shelf.bytes()
+        } else {
+            0
+        }
     }
 
     pub fn visits(&self) -> u64 {
@@ -269,7 +300,8 @@ impl Spans {
     #[inline(never)]
     fn retire(&mut self, span: &'static Span) {
         if span.watch().is_none() {
-            return self.cache.put(span, clock::coarse());
+            span_cache::stamp(span, clock::coarse());
+            return self.cache.put(span);
         }
         // Only the store takes a watch off.
         let (policy, mut store) = (Policy::current(), store::lock());

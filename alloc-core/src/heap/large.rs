@@ -26,8 +26,10 @@ pub enum Outlook {
 }
 
 /// Where a block of this size ends. One that is aligned to a page is whole pages, as `pvalloc` needs.
+#[inline]
 pub fn end_of(start: usize, size: usize, alignment: usize) -> usize {
-    (start + size.max(1)).next_multiple_of(alignment.clamp(PAGE, SLICE))
+    // `next_multiple_of` would divide, which takes longer than all the rest of a cached allocation.
+    ((start + size.max(1) - 1) | (alignment.clamp(PAGE, SLICE) - 1)) + 1
 }
 
 #[inline(never)]
@@ -62,7 +64,7 @@ pub fn take_block(size: usize, alignment: usize, outlook: Outlook) -> Option<New
         // A region covers no more than its block, and should still serve it after a `realloc` in place.
         let end = if stagger::program_registers() { span.extent().end } else { end_of(start, size, alignment) };
         span.set_payload(Extent { start, end });
-        span.payload().len() as isize
+        (end - start) as isize
     };
     let heap = heap_pool::own();
     if let Some(heap) = heap.filter(|_| length <= span_cache::MAX_LENGTH && alignment <= SLICE)

@@ -22,6 +22,7 @@ mod lending;
 mod outbox;
 mod reclaim;
 mod resize;
+mod shelf;
 mod span_cache;
 mod span_lists;
 mod stagger;

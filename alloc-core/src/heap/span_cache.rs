@@ -3,6 +3,7 @@
 //! What it may keep is granted by the store, and counts against the bound on kept memory. All of it is under its heap's
 //! lock, so other threads can take the spans back.
 
+use super::shelf::Shelf;
 use crate::os::{MIB, SLICE};
 use crate::span::policy::Policy;
 use crate::span::store::Store;
@@ -24,23 +25,25 @@ struct Stacks {
 
 /// All zeros is an empty cache.
 pub struct SpanCache {
+    /// Of the spans here, and of the places that are reserved on the heap's shelf.
     bytes: usize,
+    reserved_bytes: usize,
     grant: usize,
     /// The cache may ask for more by what it has had to give up and has then missed. So a thread that is only freeing its
     /// data keeps little of it.
     spilled: usize,
     earned: usize,
-    /// Whether another thread has ever taken spans away, and how many have been reused since it last did.
+    /// Whether another thread has ever taken spans away.
     has_had_loss: bool,
-    hits_since_loss: u8,
     /// Those that had small blocks, and those that had a large one. The holder may be looking at a span, so it goes from
     /// one kind to the other only under the store's lock.
     kinds: [Stacks; 2],
 }
 
 impl SpanCache {
+    /// Of the spans here.
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.bytes - self.reserved_bytes
     }
 
     pub fn has_grant(&self) -> bool {
@@ -52,38 +55,50 @@ impl SpanCache {
     }
 
     pub fn note_loss(&mut self) {
-        (self.has_had_loss, self.hits_since_loss) = (true, 0);
+        self.has_had_loss = true;
         self.earned = self.earned.min(self.bytes);
     }
 
     /// Whether taking its spans has proved a mistake. Its thread was then only waiting, for a core or at a barrier, and
     /// threads that went on robbing each other would all come to the store's lock again and again.
-    pub fn is_in_demand(&self) -> bool {
-        const PROOF: u8 = 32;
-        self.has_had_loss && self.hits_since_loss >= PROOF
+    pub fn is_in_demand(&self, hits_since_loss: usize) -> bool {
+        const PROOF: usize = 32;
+        self.has_had_loss && hits_since_loss >= PROOF
     }
 
-    /// Adds a span in state `Small` or `InTransit`, whether or not the grant covers it.
+    /// Adds a stamped span in state `Small` or `InTransit`, whether or not the grant covers it.
     #[inline]
-    pub fn put(&mut self, span: &'static Span, now: u64) {
+    pub fn put(&mut self, span: &'static Span) {
         let (stacks, index) = (&mut self.kinds[usize::from(span.state() != State::Small)], span.len() / SLICE - 1);
-        span.freed_at.set(now);
-        span.was_seen_cached.set(false);
         stacks.by_length[index].push_front(span);
         stacks.occupied |= 1 << index;
         self.bytes += span.len();
+    }
+
+    /// Reserves a place on the shelf, if there is one and the grant covers it.
+    pub fn reserve(&mut self, shelf: &Shelf, length: usize) -> bool {
+        let is_reserved = self.bytes + length <= self.grant && shelf.reserve(length);
+        let added = if is_reserved { length } else { 0 };
+        (self.bytes, self.reserved_bytes) = (self.bytes + added, self.reserved_bytes + added);
+        is_reserved
+    }
+
+    /// Moves what is on the shelf here.
+    pub fn absorb(&mut self, shelf: &Shelf) {
+        self.bytes -= core::mem::take(&mut self.reserved_bytes);
+        shelf.clear().for_each(|span| self.put(span));
     }
 
     pub fn take_small(&mut self, length: usize) -> Option<&'static Span> {
         self.pop(0, length / SLICE - 1).or_else(|| self.miss(length))
     }
 
-    /// The shortest span that has `length` bytes, unless it has a quarter more.
+    /// The shortest span that has `length` bytes, unless it is too long.
     #[inline]
     pub fn take_large(&mut self, length: usize) -> Option<&'static Span> {
         let slices = length / SLICE;
         let extra = (self.kinds[1].occupied >> (slices - 1)).trailing_zeros() as usize;
-        if extra <= slices / 4 { self.pop(1, slices - 1 + extra) } else { self.miss(length) }
+        if length + extra * SLICE <= longest_for(length) { self.pop(1, slices - 1 + extra) } else { self.miss(length) }
     }
 
     fn miss(&mut self, length: usize) -> Option<&'static Span> {
@@ -99,7 +114,6 @@ impl SpanCache {
         let span = stacks.by_length[index].pop_front()?;
         stacks.occupied &= !(u128::from(stacks.by_length[index].is_empty()) << index);
         self.bytes -= span.len();
-        self.hits_since_loss = self.hits_since_loss.saturating_add(1);
         Some(span)
     }
 
@@ -148,7 +162,7 @@ impl SpanCache {
     }
 
     pub fn validate(&self) {
-        assert_eq!(self.spans().map(Span::len).sum::<usize>(), self.bytes);
+        assert_eq!(self.spans().map(Span::len).sum::<usize>(), self.bytes());
         for (stacks, state) in self.kinds.iter().zip([State::Small, State::InTransit]) {
             for (index, stack) in stacks.by_length.iter().enumerate() {
                 assert_eq!(stacks.occupied >> index & 1 == 0, stack.is_empty());
@@ -156,6 +170,19 @@ impl SpanCache {
             }
         }
     }
+}
+
+/// The longest cached span that serves for a length.
+#[inline]
+pub fn longest_for(length: usize) -> usize {
+    length + length / 4
+}
+
+/// Marks a span that is about to be cached.
+#[inline]
+pub fn stamp(span: &Span, now: u64) {
+    span.freed_at.set(now);
+    span.was_seen_cached.set(false);
 }
 
 /// The places of the bits that are set, lowest first.

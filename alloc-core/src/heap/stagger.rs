@@ -59,7 +59,7 @@ pub(super) fn program_registers() -> bool {
 }
 
 /// The step in which a large block is staggered; a page for one that is not.
-#[inline]
+#[inline(always)]
 pub(super) fn step_for_large(size: usize, alignment: usize) -> usize {
     /// In cache mode a longer block is taken for an array, whose offset matters more than one page of its region.
     const LONGEST_MESSAGE: usize = 256 * KIB;
