@@ -20,7 +20,8 @@ void need_userfaultfd(void) {
     if (file < 0) case_skip("userfaultfd is absent or forbidden: %s", strerror(errno));
     if (ioctl(file, UFFDIO_API, &api) || !(api.features & WRITE_PROTECTION))
         case_skip("userfaultfd is older than Linux 5.18's, or lacks write protection");
-    close(file);
+    /* Not `close`, which is a cancellation point. */
+    syscall(SYS_close, file);
 }
 
 void sleep_ms(unsigned milliseconds) {
