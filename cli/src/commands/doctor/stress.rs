@@ -14,6 +14,7 @@ use rdmalloc_core::register::{Access, Limits, Reuse, trim};
 use serde::{Deserialize, Serialize};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::time::{Duration, Instant};
 
 const POLICIES: [Reuse; 2] = [Reuse::Revoke, Reuse::Keep];
 
@@ -209,6 +210,11 @@ fn within_limit(choice: &Choice, limits: Limits, expected: Limit, most_bytes: u6
     });
     let refusal = refusal.context("every buffer was leased, far past the limit")?;
     ensure!(refusal.limit() == Some(expected), "with everything leased, the error names another cause: {refusal}");
+    // Linux 5.19 to 6.3 go on counting an emptied slot of a ring for up to a second.
+    let patience = Instant::now() + Duration::from_secs(3);
+    while memory::pinned_bytes()? > pinned_before + most_bytes && Instant::now() < patience {
+        std::thread::sleep(Duration::from_millis(20));
+    }
     let pinned = (cache.stats()?.pinned_bytes as u64).max(memory::pinned_bytes()?.saturating_sub(pinned_before));
     ensure!(pinned <= most_bytes, "{} is pinned", bytes(pinned as f64));
     drop(leases);
