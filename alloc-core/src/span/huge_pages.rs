@@ -153,6 +153,23 @@ pub(super) fn advise_by_rule(span: Extent) -> bool {
     is_wanted
 }
 
+/// The limit can change while the process runs, as when a service drops its privileges.
+fn are_advisable() -> bool {
+    limits::memlock().is_none_or(|limit| limit >= AMPLE_MEMLOCK) && system_mode() != HugePages::Never
+}
+
+/// Asks for the huge pages of the heap that lie wholly in a range. Pinning makes all of it resident, so they can waste
+/// nothing, and they are pinned many times faster.
+pub fn advise_before_pinning(range: Extent) {
+    let whole = Extent { start: range.start.next_multiple_of(HUGE_PAGE), end: range.end & !(HUGE_PAGE - 1) };
+    let is_unsettled = |page| record(page) & (ADVISED | DEBT) != ADVISED;
+    let is_ours = || map::span_at(whole.start).is_some_and(|span| span.extent().contains(whole));
+    let is_wanted = || !HUGE_PAGES.is("off") && !LEDGER.lock().is_discouraged && are_advisable();
+    if !whole.is_empty() && is_ours() && whole.steps(HUGE_PAGE).any(is_unsettled) && is_wanted() {
+        advise_freely(whole);
+    }
+}
+
 /// Asks for as many of these whole, untouched huge pages as the credit allows, and returns those.
 pub(super) fn advise_on_credit(wanted: Extent) -> Extent {
     let nothing = Extent::at(wanted.start, 0);
@@ -166,8 +183,7 @@ pub(super) fn advise_on_credit(wanted: Extent) -> Extent {
     }
     let is_short = ledger.credit() < wanted.len() || ledger.proven < SMALL_PROCESS;
     drop(ledger);
-    // Both can change while the process runs, as when a service drops its privileges.
-    if limits::memlock().is_some_and(|limit| limit < AMPLE_MEMLOCK) || system_mode() == HugePages::Never {
+    if !are_advisable() {
         return nothing;
     }
     if is_short {

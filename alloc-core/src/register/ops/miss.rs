@@ -207,6 +207,8 @@ fn call_backend(
     let (mut registry, result) = backend.call(registry, |device| {
         if plan.splits_huge_pages {
             huge_pages::split_around(plan.extent);
+        } else if rules.pins {
+            huge_pages::advise_before_pinning(plan.extent);
         }
         device.call_register(plan.extent, plan.access)
     });
