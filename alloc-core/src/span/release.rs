@@ -182,7 +182,12 @@ fn release_around_obstacles(span: &'static Span, keep: impl Fn(&'static Span)) -
 fn is_worth_unmapping(span: &Span) -> bool {
     // A span with no neighbours can never merge into a long one, and unmapping it splits no mapping.
     let is_island = || [span.start() - 1, span.extent().end].into_iter().all(|beside| map::span_at(beside).is_none());
-    span.len() >= policy::unmap_from() || is_island()
+    // Pages that a region keeps resident are best reused by the next large block, which a hole beside them would prevent.
+    let follows_pinned = || {
+        map::span_at(span.start() - 1)
+            .is_some_and(|before| before.state().is_free() && before.fate.get() == Fate::Blocked)
+    };
+    (span.len() >= policy::unmap_from() && (policy::is_address_space_short() || !follows_pinned())) || is_island()
 }
 
 /// False if the system refuses, as under `mlockall`; the span is then still the caller's.

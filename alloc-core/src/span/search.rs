@@ -85,7 +85,10 @@ fn find_around(span: &Span, request: &Request) -> Found {
     while start.next_multiple_of(alignment) + length > end
         && let Some(before) = map::span_at(start - 1).filter(|before| request.may_take(before))
     {
-        start = before.start().max(end.saturating_sub(length) & !(alignment - 1));
+        // Resident memory is taken from its start, where an MPI library's old regions start too. That library merges
+        // one that straddles the block's start into its next requests, which then cannot be cached.
+        let just_enough = end.saturating_sub(length) & !(alignment - 1);
+        start = if before.state() == State::Clean { before.start().max(just_enough) } else { before.start() };
     }
     let (range, is_open) = (Extent::at(start.next_multiple_of(alignment), request.length), map::span_at(end).is_none());
     if range.end + if is_open { 0 } else { request.room } <= end {
