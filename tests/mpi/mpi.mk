@@ -1,4 +1,4 @@
-# make test-mpi   every program on every MPI stack in both modes; see docs/mpi.md
+# make test-mpi   the MPI jobs on every stack, in every mode; see docs/mpi.md
 
 .PHONY: test-mpi
 test-mpi:

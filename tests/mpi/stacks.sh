@@ -88,7 +88,8 @@ the_doctor_knows_the_stack() {
   guest_settings
   [[ $1 == openmpi-* ]] || compiler=$(prefix_of "$1")/bin/mpicc
   if has_a_deaf_cache "$1"; then deaf=true; fi
-  OMPI_CC=cc MPICH_CC=cc "$LIB/rdmalloc" doctor --mpi --mpicc "$compiler" --timeout 300 --json -- "${launcher[@]}" | tee report
+  OMPI_CC=cc MPICH_CC=cc "$LIB/rdmalloc" doctor --mpi --mpicc "$compiler" --timeout 300 --json -- "${launcher[@]}" >report
+  jq -c '.findings[], .runs[]' report
   # shellcheck disable=SC2016 # jq expands its own variables.
   expect_equal "$(jq --argjson deaf $deaf '(.findings | INDEX(.topic)) as $on | (.runs | INDEX(.mode)) as $run
     | .passed and $on.path.figures.crossed_verbs

@@ -65,7 +65,8 @@ static size_t registrations_of(void (*pattern)(void)) {
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Barrier(MPI_COMM_WORLD);
+    /* UCX fills a pool of 10 MiB once it has connected, which takes a few messages. That is start-up memory. */
+    for (int i = 0; i < 20; i++) MPI_Barrier(MPI_COMM_WORLD);
     long start = status_bytes("VmRSS:");
     size_t fresh = registrations_of(fresh_buffers), walked = registrations_of(walk);
     phases();

@@ -102,12 +102,12 @@ static void reused_buffers(struct figures *figures) {
     free(out), free(in);
 }
 
-/* No malloc sees these come and go. */
+/* No malloc sees these come and go. They lie apart, since libfabric drops a region when its neighbour is registered. */
 static void mapped_buffers(struct figures *figures) {
     for (int step = 0; step < 12; step++) {
-        char *both = or_abort(mmap(NULL, 2 * HALO, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-        exchange(figures, both, both + HALO, HALO);
-        munmap(both, 2 * HALO);
+        char *both = or_abort(mmap(NULL, 3 * HALO, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+        exchange(figures, both, both + 2 * HALO, HALO);
+        munmap(both, 3 * HALO);
     }
 }
 
