@@ -3,12 +3,16 @@
 #include "cases.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
 #include <regex.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -54,6 +58,17 @@ void case_fail(const char *file, int line, const char *format, ...) {
         snprintf(reason->text, sizeof reason->text, "%s:%d: %s%s%s", basename(file), line, text,
                  context[0] ? "; with " : "", context);
     _exit(1);
+}
+
+void need_userfaultfd(void) {
+    enum { USER_MODE_ONLY = 1, WRITE_PROTECTION = 1 << 0, EXACT_ADDRESS = 1 << 11 };
+    struct uffdio_api api = {.api = UFFD_API, .features = WRITE_PROTECTION | EXACT_ADDRESS};
+    int file = syscall(SYS_userfaultfd, O_CLOEXEC | USER_MODE_ONLY);
+    if (file < 0) case_skip("userfaultfd is absent or forbidden: %s", strerror(errno));
+    if (ioctl(file, UFFDIO_API, &api) || !(api.features & WRITE_PROTECTION))
+        case_skip("userfaultfd is older than Linux 5.18's, or lacks write protection");
+    /* Not `close`, which is a cancellation point. */
+    syscall(SYS_close, file);
 }
 
 /* Returns the wait status. */

@@ -3,26 +3,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/userfaultfd.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
-
-void need_userfaultfd(void) {
-    enum { USER_MODE_ONLY = 1, WRITE_PROTECTION = 1 << 0, EXACT_ADDRESS = 1 << 11 };
-    struct uffdio_api api = {.api = UFFD_API, .features = WRITE_PROTECTION | EXACT_ADDRESS};
-    int file = syscall(SYS_userfaultfd, O_CLOEXEC | USER_MODE_ONLY);
-    if (file < 0) case_skip("userfaultfd is absent or forbidden: %s", strerror(errno));
-    if (ioctl(file, UFFDIO_API, &api) || !(api.features & WRITE_PROTECTION))
-        case_skip("userfaultfd is older than Linux 5.18's, or lacks write protection");
-    /* Not `close`, which is a cancellation point. */
-    syscall(SYS_close, file);
-}
 
 void sleep_ms(unsigned milliseconds) {
     struct timespec left = {milliseconds / 1000, milliseconds % 1000 * 1000000L};
