@@ -1,19 +1,21 @@
 //! A buffer that a peer may be using.
 
 use super::held::{Held, debug_by_memory};
+use super::remote_key::{Grant, RemoteKey};
 use super::{Buffer, BufferMut, Memory, SpareCapacity};
-use crate::{Access, Domain, Keys, Lease, Mode, Rejected, Result};
+use crate::{Access, Domain, Keys, Mode, Rejected, Result};
 use std::mem::ManuallyDrop;
 use std::ptr;
 
 /// A buffer or part with a remote key, which covers its bytes and no others under either policy.
 ///
 /// Nothing says when a peer is writing, so its elements are out of reach until
-/// [`into_inner`](Self::into_inner) has revoked the key. Dropping it revokes likewise, and leaks the
-/// buffer if that fails.
+/// [`into_inner`](Self::into_inner) has revoked the key. Dropping it revokes the key whatever its rights,
+/// and leaks the buffer if that fails. Both call the backend, also in a domain that
+/// [defers](crate::Options::defer).
 ///
-/// A key that can only read is left cached, so that the next exposure finds it warm. It dies before
-/// the block has a new owner, or at once by [`revoke`](Self::revoke).
+/// Exposures of the same bytes of a read-only buffer, such as the clones of a `Bytes`, share one key,
+/// which dies with the last of them.
 ///
 /// ```
 /// # let ring = io_uring::IoUring::new(8)?;
@@ -27,12 +29,15 @@ use std::ptr;
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub struct Exposed<B: Buffer> {
-    lease: Lease<'static>,
-    held: ManuallyDrop<Held<B>>,
-    /// The bytes that the peer is told of.
-    address: usize,
-    size: usize,
-    is_writable: bool,
+    /// Leaked if a key cannot be revoked.
+    open: ManuallyDrop<Open<B>>,
+    grant: Grant,
+}
+
+/// The key is first, so that it ends before the memory is freed.
+struct Open<B: Buffer> {
+    key: RemoteKey,
+    held: Held<B>,
 }
 
 /// Buffers for peers.
@@ -45,7 +50,8 @@ impl Domain {
         Exposed::new(self, buffer, Memory::elements, access, Mode::EXACT)
     }
 
-    /// As [`expose`](Self::expose) with `REMOTE_READ`, for read-only buffers too.
+    /// As [`expose`](Self::expose) with `REMOTE_READ`, for read-only buffers too. However many readers
+    /// such a buffer has at once, it is registered once.
     ///
     /// # Errors
     /// As for [`register`](Self::register).
@@ -87,36 +93,42 @@ impl<B: Buffer> Exposed<B> {
         access: Access,
         mode: Mode,
     ) -> Result<Self, Rejected<B>> {
-        let (lease, held) = Held::lease(buffer, domain, pick, access, mode)?;
+        let held = Held::new(buffer);
         let range = pick(held.memory());
-        Ok(Self {
-            lease,
-            held: ManuallyDrop::new(held),
-            address: range.expose_provenance(),
-            size: range.len() * size_of::<B::Element>(),
-            is_writable: access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC),
-        })
+        let grant =
+            Grant { address: range.expose_provenance(), size: range.len() * size_of::<B::Element>(), access, mode };
+        match Self::key_from(domain, &grant) {
+            Ok(key) => Ok(Self { open: ManuallyDrop::new(Open { key, held }), grant }),
+            Err(error) => Err(error.giving_back(held.into_inner())),
+        }
+    }
+
+    #[inline(always)]
+    fn key_from(domain: &Domain, grant: &Grant) -> Result<RemoteKey> {
+        // A writable buffer is the only way to its bytes, so it has nobody to share with.
+        let is_shared = !B::IS_WRITABLE && grant.access == Access::REMOTE_READ && grant.mode == Mode::EXACT;
+        if is_shared { RemoteKey::shared(domain, grant) } else { RemoteKey::alone(domain, grant) }
     }
 
     /// The keys of its region.
     #[inline]
     #[must_use]
     pub fn keys(&self) -> Keys {
-        self.lease.keys()
+        self.open.key.keys()
     }
 
     /// The address to tell the peer.
     #[inline]
     #[must_use]
     pub fn address(&self) -> u64 {
-        self.address as u64
+        self.grant.address as u64
     }
 
     /// How many bytes from there are the peer's.
     #[inline]
     #[must_use]
     pub fn size(&self) -> usize {
-        self.size
+        self.grant.size
     }
 
     /// Its elements, unless a peer may write them.
@@ -124,7 +136,7 @@ impl<B: Buffer> Exposed<B> {
     #[must_use]
     pub fn get(&self) -> Option<&[B::Element]> {
         // SAFETY: no key can write them.
-        (!self.is_writable).then(|| unsafe { self.held.elements() })
+        (!self.grant.is_writable()).then(|| unsafe { self.open.held.elements() })
     }
 
     /// Its elements, with the key still live.
@@ -135,7 +147,7 @@ impl<B: Buffer> Exposed<B> {
     #[must_use]
     pub unsafe fn get_unchecked(&self) -> &[B::Element] {
         // SAFETY: the caller's promise.
-        unsafe { self.held.elements() }
+        unsafe { self.open.held.elements() }
     }
 
     /// Its elements, with the key still live.
@@ -149,26 +161,42 @@ impl<B: Buffer> Exposed<B> {
         B: BufferMut,
     {
         // SAFETY: the caller's promise. A peer that reads meanwhile gets a mix, which harms nobody here.
-        unsafe { self.held.elements_mut() }
+        unsafe { self.open.held.elements_mut() }
     }
 
-    /// Gives the buffer back, after revoking the key if it can write.
+    /// Gives the buffer back, after revoking the key.
+    ///
+    /// The exception is a key that can only read a whole `Vec` or `Box`, for which this is
+    /// [`into_inner_keeping_key`](Self::into_inner_keeping_key). Use [`revoke`](Self::revoke) if the peer must
+    /// not see what you write there next.
     ///
     /// # Errors
     /// As for [`revoke`](Self::revoke).
     pub fn into_inner(self) -> Result<B, Rejected<Self>> {
+        if B::IS_WHOLE_BLOCK { self.into_inner_keeping_key() } else { self.revoke() }
+    }
+
+    /// Gives the buffer back, and leaves a key that can only read cached, so that the next exposure finds it warm.
+    ///
+    /// Until the heap block is freed, a peer that knows the key reads whatever those bytes hold: also the next
+    /// value of a `BytesMut` that recycles them. A key that can write is revoked, as is one outside rdmalloc's heap.
+    ///
+    /// # Errors
+    /// As for [`revoke`](Self::revoke).
+    pub fn into_inner_keeping_key(self) -> Result<B, Rejected<Self>> {
         // SAFETY: the key cannot write.
         if self.may_stay_cached() { Ok(unsafe { self.into_inner_unrevoked() }) } else { self.revoke() }
     }
 
-    /// Revokes the key, whatever its rights, and gives the buffer back.
+    /// Revokes the key, whatever its rights, and gives the buffer back. A key that other readers of a
+    /// read-only buffer share is left to the last of them; the bytes cannot change until then.
     ///
     /// # Errors
     /// This comes back, with the key still live, if the backend fails. So it does, with EBUSY, while
     /// another lease shares a key from [`expose_trusting`](Domain::expose_trusting).
     pub fn revoke(mut self) -> Result<B, Rejected<Self>> {
-        match self.lease.revoke_in_place() {
-            // SAFETY: the key is dead.
+        match self.open.key.revoke() {
+            // SAFETY: the key is dead, or can only read.
             Ok(()) => Ok(unsafe { self.into_inner_unrevoked() }),
             Err(error) => Err(error.giving_back(self)),
         }
@@ -181,28 +209,25 @@ impl<B: Buffer> Exposed<B> {
     #[inline]
     #[must_use]
     pub unsafe fn into_inner_unrevoked(self) -> B {
-        let mut this = ManuallyDrop::new(self);
-        // SAFETY: it is not dropped, so each field is taken once.
-        unsafe {
-            drop(ptr::read(&this.lease));
-            ManuallyDrop::take(&mut this.held).into_inner()
-        }
+        // SAFETY: it is not dropped, so this is taken once.
+        let Open { key, held } = unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).open) };
+        drop(key);
+        held.into_inner()
     }
 
     /// Only this heap sees to it that a key is dead before its memory has a new owner.
     fn may_stay_cached(&self) -> bool {
-        !self.is_writable && rdmalloc_core::owns(ptr::without_provenance(self.address))
+        !self.grant.is_writable() && rdmalloc_core::owns(ptr::without_provenance(self.grant.address))
     }
 }
 
 impl<B: Buffer> Drop for Exposed<B> {
     fn drop(&mut self) {
-        if self.may_stay_cached() || self.lease.revoke_in_place().is_ok() {
-            self.lease = Lease::empty();
+        if self.open.key.revoke().is_ok() {
             // SAFETY: this is its last use.
-            unsafe { ManuallyDrop::drop(&mut self.held) }
+            unsafe { ManuallyDrop::drop(&mut self.open) }
         }
     }
 }
 
-debug_by_memory!(Exposed, |this| this.held.memory());
+debug_by_memory!(Exposed, |this| this.open.held.memory());

@@ -54,6 +54,9 @@ pub unsafe trait Buffer: Sized {
     type Owner;
     /// True only for a [`BufferMut`]; it is then registered for writing.
     const IS_WRITABLE: bool;
+    /// True if it is all of a block of the global allocator, which its drop frees. It is false for memory that
+    /// something else may recycle, so [`Exposed::into_inner`](super::Exposed::into_inner) revokes any key to that.
+    const IS_WHOLE_BLOCK: bool = false;
 
     /// Takes it apart.
     fn into_parts(self) -> (Memory<Self::Element>, Self::Owner);
@@ -92,6 +95,7 @@ unsafe impl<T: Pod> Buffer for Vec<T> {
     type Element = T;
     type Owner = ();
     const IS_WRITABLE: bool = true;
+    const IS_WHOLE_BLOCK: bool = true;
 
     #[inline(always)]
     fn into_parts(self) -> (Memory<T>, ()) {
@@ -115,6 +119,7 @@ unsafe impl<T: Pod> Buffer for Box<[T]> {
     type Element = T;
     type Owner = ();
     const IS_WRITABLE: bool = true;
+    const IS_WHOLE_BLOCK: bool = true;
 
     #[inline(always)]
     fn into_parts(self) -> (Memory<T>, ()) {

@@ -19,6 +19,7 @@ mod in_flight;
 mod kinds;
 mod part;
 mod registered;
+mod remote_key;
 #[cfg(doctest)]
 mod rules;
 
@@ -28,3 +29,4 @@ pub use in_flight::InFlight;
 pub use kinds::{Buffer, BufferMut, Memory, SpareCapacity, StableAllocator};
 pub use part::Part;
 pub use registered::Registered;
+pub(crate) use remote_key::SharedValues;

@@ -164,6 +164,7 @@ unsafe impl<B: Buffer> Buffer for Registered<B> {
     type Element = B::Element;
     type Owner = (Lease<'static>, B::Owner);
     const IS_WRITABLE: bool = B::IS_WRITABLE;
+    const IS_WHOLE_BLOCK: bool = B::IS_WHOLE_BLOCK;
 
     #[inline(always)]
     fn into_parts(self) -> (Memory<B::Element>, Self::Owner) {

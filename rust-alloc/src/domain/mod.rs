@@ -9,10 +9,12 @@ pub use backend::Backend;
 pub(crate) use options::or_default;
 pub use options::{Limits, Options, Reuse};
 
+use crate::buffer::SharedValues;
 use crate::{Error, Rejected, Result};
 use rdmalloc_core::register::{self, DropHook};
 use std::mem::ManuallyDrop;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
 use std::{fmt, ptr};
 
 /// What a backend needs for as long as its domain is open. The outer box makes it one word.
@@ -30,6 +32,7 @@ pub struct Domain {
     core: &'static register::Domain,
     /// The address of an [`Owner`].
     owner: usize,
+    shared_values: Arc<SharedValues>,
 }
 
 /// Tells open domains apart. A closed domain's may come again.
@@ -50,12 +53,16 @@ impl Domain {
     ) -> Result<Self> {
         let core = opened.map_err(Error::from_core)?;
         let owner: Owner = Box::new(Box::new(owner));
-        Ok(Self { core, owner: Box::into_raw(owner).expose_provenance() })
+        Ok(Self { core, owner: Box::into_raw(owner).expose_provenance(), shared_values: Arc::default() })
     }
 
     #[inline(always)]
     pub(crate) fn core(&self) -> &'static register::Domain {
         self.core
+    }
+
+    pub(crate) fn shared_values(&self) -> &Arc<SharedValues> {
+        &self.shared_values
     }
 
     /// How [`Region`](crate::inspect::Region)s name this domain.
@@ -108,8 +115,9 @@ impl Domain {
         if let Err(error) = self.core.close() {
             return Err(Error::from_core(error).giving_back(self));
         }
-        // SAFETY: the handle is not dropped, so this is the only use.
-        drop(unsafe { owner_at(ManuallyDrop::new(self).owner) });
+        let this = ManuallyDrop::new(self);
+        // SAFETY: the handle is not dropped, so this is the only use of each.
+        drop(unsafe { (owner_at(this.owner), ptr::read(&this.shared_values)) });
         Ok(())
     }
 }

@@ -7,6 +7,8 @@ mod exposure;
 mod inspection;
 mod leases;
 mod pools;
+#[cfg(feature = "bytes")]
+mod readers;
 mod recorder;
 mod rings;
 

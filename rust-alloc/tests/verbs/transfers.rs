@@ -73,6 +73,27 @@ fn a_read_key_is_dead_before_its_memory_has_a_new_owner() {
     });
 }
 
+#[cfg(feature = "bytes")]
+#[test]
+#[ignore = "needs a verbs device"]
+fn readers_share_a_key_that_cannot_read_the_next_value_of_a_recycled_buffer() {
+    under_each_policy_and_size(|bench, size| {
+        let (mut recycled, mut read) = (bytes::BytesMut::from(&*vec![5u8; size]), vec![0; size]);
+        let value = recycled.split().freeze();
+        let [first, last] = [value.clone(), value].map(|value| bench.domain.expose_for_reading(value).unwrap());
+        let (address, rkey) = (first.address(), first.keys().rkey());
+        assert_eq!(last.keys(), first.keys());
+        drop(first);
+        assert_eq!(bench.peer(READ, &mut read, address, rkey), DONE);
+        drop(last);
+
+        recycled.resize(size, 6);
+        assert_eq!(recycled.as_ptr().addr() as u64, address);
+        assert_eq!(bench.peer(READ, &mut read, address, rkey), REFUSED);
+        assert!(read.iter().all(|&byte| byte == 5));
+    });
+}
+
 #[test]
 #[ignore = "needs a verbs device"]
 fn a_send_from_a_pool_arrives_in_spare_capacity() {
