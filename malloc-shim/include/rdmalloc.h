@@ -121,6 +121,9 @@ int rdmalloc_acquire_with(rdmalloc_domain *domain, const void *addr, size_t leng
 /* Fills leases[0] to leases[count - 1], or leaves none held. */
 int rdmalloc_acquire_iov(rdmalloc_domain *domain, const struct iovec *buffers, size_t count, unsigned access,
                          unsigned flags, rdmalloc_lease *leases);
+/* This and rdmalloc_release_revoke do nothing to a lease that is all zeros, however often. A failed rdmalloc_acquire
+ * or rdmalloc_acquire_with writes nothing to its lease, so one that starts as zeros may be released on every path.
+ * A release does not zero it. */
 void rdmalloc_release(rdmalloc_lease *lease);
 /* Releases the lease and deregisters its region before it returns: 0 means that the key is dead.
  * It counts as a call that names the domain. After an error the lease is still held: EBUSY if

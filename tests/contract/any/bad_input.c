@@ -32,6 +32,24 @@ POLICY_CASE(a_bad_acquire_changes_nothing) {
     EXPECT_OK(rdmalloc_domain_close(rig.domain));
 }
 
+CASE(a_zeroed_lease_stays_zero_after_a_failed_acquire_and_may_be_released) {
+    struct rig rig = OPEN_RIG(.max_bytes = MIB);
+    char *block = marked_block(2 * MIB, 1);
+    rdmalloc_lease held = lease_of(rig, block, 1, LOCAL), lease = {0};
+    EXPECT_EQ(rdmalloc_acquire(NULL, block, 1, LOCAL, &lease), EINVAL);
+    EXPECT_EQ(rdmalloc_acquire(rig.domain, NULL, 1, LOCAL, &lease), EFAULT);
+    EXPECT_EQ(rdmalloc_acquire(rig.domain, block, 2 * MIB, LOCAL, &lease), ENOMEM);
+    EXPECT_EQ(rdmalloc_acquire_with(rig.domain, block, 1, REMOTE, RDMALLOC_ACQUIRE_TRY, &lease), EAGAIN);
+    for (int again = 0; again < 2; again++) {
+        EXPECT(all_bytes_are(&lease, sizeof lease, 0));
+        rdmalloc_release(&lease);
+        EXPECT_OK(rdmalloc_release_revoke(&lease));
+    }
+    EXPECT_EQ(rdmalloc_domain_close(rig.domain), EBUSY);
+    rdmalloc_release(&held);
+    EXPECT_OK(rdmalloc_domain_close(rig.domain));
+}
+
 CASE(every_call_refuses_a_null_handle) {
     rdmalloc_lease lease;
     rdmalloc_domain *domain;
