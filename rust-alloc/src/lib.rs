@@ -30,6 +30,7 @@
 //! | register with a device | a [`Domain`]: [`io_uring`](Domain::io_uring), [`verbs_raw`](Domain::verbs_raw), or a [`Backend`] |
 //! | give a buffer to the local device | [`Domain::register`], and the [`buffer`] module |
 //! | give a buffer to a peer | [`Domain::expose`] |
+//! | use one buffer on several devices | [`MultiRegistered`] and [`Exposed::expose_in`] |
 //! | build a transport on borrowed memory | [`Domain::acquire`] and [`Domain::acquire_raw`] |
 //! | allocate from memory that is registered once | a [`Pool`] |
 //! | look inside, or tune | [`inspect`] and [`settings`] |
@@ -41,7 +42,7 @@
 //!
 //! | feature | adds |
 //! |---|---|
-//! | `bytes` | `Bytes` as a read-only buffer |
+//! | `bytes` | `Bytes` and `BytesMut` as buffers |
 //! | `serde` | serialization of statistics, queries and options |
 //! | `rdma-sys` | the `verbs` module: typed PDs and scatter-gather entries. It needs libclang and rdma-core's headers |
 //! | `override` | rdmalloc as the executable's C `malloc` too, watching other libraries' verbs calls; see `watches_verbs` |
@@ -67,7 +68,7 @@ mod startup;
 #[cfg(feature = "rdma-sys")]
 pub mod verbs;
 
-pub use buffer::{Exposed, InFlight, Part, Registered};
+pub use buffer::{Exposed, InFlight, MultiRegistered, Part, Registered};
 #[cfg(feature = "override")]
 pub use c_malloc::watches_verbs;
 pub use domain::{Backend, Domain, DomainId, Limits, Options, Reuse};

@@ -3,7 +3,7 @@
 use super::held::{Held, debug_by_memory};
 use super::remote_key::{Grant, RemoteKey};
 use super::{Buffer, BufferMut, Memory, SpareCapacity};
-use crate::{Access, Domain, Keys, Mode, Rejected, Result};
+use crate::{Access, Domain, DomainId, Keys, Mode, Rejected, Result};
 use std::mem::ManuallyDrop;
 use std::ptr;
 
@@ -34,10 +34,23 @@ pub struct Exposed<B: Buffer> {
     grant: Grant,
 }
 
-/// The key is first, so that it ends before the memory is freed.
+/// The keys are first, so that they end before the memory is freed.
 struct Open<B: Buffer> {
-    key: RemoteKey,
+    /// Apart from the others, so that an exposure in one domain allocates nothing.
+    first: (DomainId, RemoteKey),
+    others: Vec<(DomainId, RemoteKey)>,
     held: Held<B>,
+}
+
+impl<B: Buffer> Open<B> {
+    /// Tries every key, and returns the first error.
+    fn revoke(&mut self) -> Result<()> {
+        let mut outcome = self.first.1.revoke();
+        for (_, key) in &mut self.others {
+            outcome = outcome.and(key.revoke());
+        }
+        outcome
+    }
 }
 
 /// Buffers for peers.
@@ -77,7 +90,8 @@ impl Domain {
     ///
     /// # Safety
     /// The key may cover the rest of the block, and under `Keep` other blocks and their next owners.
-    /// Peers must use it only on the bytes of a buffer that is exposed to them, while it is.
+    /// Peers must use it only on the bytes of a buffer that is exposed to them, while it is. The same goes
+    /// for the keys that [`expose_in`](Exposed::expose_in) adds.
     #[inline]
     pub unsafe fn expose_trusting<B: BufferMut>(&self, buffer: B, access: Access) -> Result<Exposed<B>, Rejected<B>> {
         Exposed::new(self, buffer, Memory::elements, access, Mode::empty())
@@ -98,7 +112,10 @@ impl<B: Buffer> Exposed<B> {
         let grant =
             Grant { address: range.expose_provenance(), size: range.len() * size_of::<B::Element>(), access, mode };
         match Self::key_from(domain, &grant) {
-            Ok(key) => Ok(Self { open: ManuallyDrop::new(Open { key, held }), grant }),
+            Ok(key) => Ok(Self {
+                open: ManuallyDrop::new(Open { first: (domain.id(), key), others: Vec::new(), held }),
+                grant,
+            }),
             Err(error) => Err(error.giving_back(held.into_inner())),
         }
     }
@@ -110,11 +127,35 @@ impl<B: Buffer> Exposed<B> {
         if is_shared { RemoteKey::shared(domain, grant) } else { RemoteKey::alone(domain, grant) }
     }
 
-    /// The keys of its region.
+    /// Exposes the same bytes, with the same rights, in another domain too, and returns their keys there. All that
+    /// revokes one of its keys revokes every one.
+    ///
+    /// # Errors
+    /// As for [`Domain::expose`]. It keeps its other keys.
+    pub fn expose_in(&mut self, domain: &Domain) -> Result<Keys> {
+        if let Some(keys) = self.keys_in(domain) {
+            return Ok(keys);
+        }
+        let key = Self::key_from(domain, &self.grant)?;
+        let keys = key.keys();
+        self.open.others.push((domain.id(), key));
+        Ok(keys)
+    }
+
+    /// Its keys in a domain, if it is exposed there.
+    #[must_use]
+    pub fn keys_in(&self, domain: &Domain) -> Option<Keys> {
+        // A revocation that failed in one domain leaves zero keys in the others.
+        let is_live = |keys: &Keys| keys.region().len() >= self.grant.size;
+        let all = std::iter::once(&self.open.first).chain(&self.open.others);
+        all.filter(|(id, _)| *id == domain.id()).map(|(_, key)| key.keys()).find(is_live)
+    }
+
+    /// The keys of its region, in the domain that made it.
     #[inline]
     #[must_use]
     pub fn keys(&self) -> Keys {
-        self.open.key.keys()
+        self.open.first.1.keys()
     }
 
     /// The address to tell the peer.
@@ -193,9 +234,10 @@ impl<B: Buffer> Exposed<B> {
     ///
     /// # Errors
     /// This comes back, with the key still live, if the backend fails. So it does, with EBUSY, while
-    /// another lease shares a key from [`expose_trusting`](Domain::expose_trusting).
+    /// another lease shares a key from [`expose_trusting`](Domain::expose_trusting). Its keys in
+    /// other domains are revoked all the same.
     pub fn revoke(mut self) -> Result<B, Rejected<Self>> {
-        match self.open.key.revoke() {
+        match self.open.revoke() {
             // SAFETY: the key is dead, or can only read.
             Ok(()) => Ok(unsafe { self.into_inner_unrevoked() }),
             Err(error) => Err(error.giving_back(self)),
@@ -210,8 +252,8 @@ impl<B: Buffer> Exposed<B> {
     #[must_use]
     pub unsafe fn into_inner_unrevoked(self) -> B {
         // SAFETY: it is not dropped, so this is taken once.
-        let Open { key, held } = unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).open) };
-        drop(key);
+        let Open { first, others, held } = unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).open) };
+        drop((first, others));
         held.into_inner()
     }
 
@@ -223,7 +265,7 @@ impl<B: Buffer> Exposed<B> {
 
 impl<B: Buffer> Drop for Exposed<B> {
     fn drop(&mut self) {
-        if self.open.key.revoke().is_ok() {
+        if self.open.revoke().is_ok() {
             // SAFETY: this is its last use.
             unsafe { ManuallyDrop::drop(&mut self.open) }
         }

@@ -22,6 +22,10 @@ impl<B: Buffer> InFlight<B> {
         Self { keys, held: ManuallyDrop::new(Held::new(buffer)) }
     }
 
+    pub(super) fn owner(&self) -> &B::Owner {
+        self.held.owner()
+    }
+
     /// The keys of its region.
     #[inline]
     #[must_use]

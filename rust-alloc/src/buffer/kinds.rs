@@ -4,6 +4,7 @@ use allocator_api2::alloc::{Allocator, Global};
 use bytemuck::Pod;
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 
 /// Where a [`Buffer`]'s elements are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -180,6 +181,41 @@ unsafe impl<T: Pod, A: StableAllocator> Buffer for allocator_api2::boxed::Box<[T
 // SAFETY: as for `Vec`.
 unsafe impl<T: Pod, A: StableAllocator> BufferMut for allocator_api2::boxed::Box<[T], A> {}
 
+// SAFETY: as for `Vec`. It is read-only, so it stays UTF-8.
+unsafe impl Buffer for String {
+    type Element = u8;
+    type Owner = ();
+    const IS_WRITABLE: bool = false;
+
+    #[inline(always)]
+    fn into_parts(self) -> (Memory<u8>, ()) {
+        Buffer::into_parts(self.into_bytes())
+    }
+
+    #[inline(always)]
+    unsafe fn from_parts(memory: Memory<u8>, (): ()) -> Self {
+        // SAFETY: the caller's promise; nothing has written the bytes.
+        unsafe { Self::from_utf8_unchecked(<Vec<u8> as Buffer>::from_parts(memory, ())) }
+    }
+}
+
+// SAFETY: no other handle can write or free the elements while this one lives or is leaked.
+unsafe impl<T: Pod> Buffer for Arc<[T]> {
+    type Element = T;
+    type Owner = Self;
+    const IS_WRITABLE: bool = false;
+
+    #[inline(always)]
+    fn into_parts(self) -> (Memory<T>, Self) {
+        (Memory::new(Self::as_ptr(&self).cast(), self.len(), self.len()), self)
+    }
+
+    #[inline(always)]
+    unsafe fn from_parts(_: Memory<T>, shared: Self) -> Self {
+        shared
+    }
+}
+
 // SAFETY: its bytes neither move nor change while any handle to them lives.
 #[cfg(feature = "bytes")]
 unsafe impl Buffer for bytes::Bytes {
@@ -197,3 +233,33 @@ unsafe impl Buffer for bytes::Bytes {
         bytes
     }
 }
+
+// SAFETY: its capacity is its own, and a handle that was split from it reclaims that only once this one is gone.
+#[cfg(feature = "bytes")]
+unsafe impl Buffer for bytes::BytesMut {
+    type Element = u8;
+    type Owner = Self;
+    const IS_WRITABLE: bool = true;
+
+    #[inline(always)]
+    fn into_parts(mut self) -> (Memory<u8>, Self) {
+        let len = self.len();
+        // Only with no length does it give one pointer to all its capacity.
+        self.clear();
+        let all = self.spare_capacity_mut();
+        (Memory::new(all.as_mut_ptr().cast(), len, all.len()), self)
+    }
+
+    #[inline(always)]
+    unsafe fn from_parts(memory: Memory<u8>, mut bytes: Self) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { bytes.set_len(memory.len) };
+        bytes
+    }
+}
+// SAFETY: no other handle reaches its capacity.
+#[cfg(feature = "bytes")]
+unsafe impl BufferMut for bytes::BytesMut {}
+// SAFETY: `set_len` takes any such length.
+#[cfg(feature = "bytes")]
+unsafe impl SpareCapacity for bytes::BytesMut {}

@@ -5,6 +5,7 @@
 //! | type | who else may touch it | you may | the way back |
 //! |---|---|---|---|
 //! | [`Registered`] | nobody | read and write it | [`into_inner`](Registered::into_inner) |
+//! | [`MultiRegistered`] | nobody | the same, with keys in several domains | [`into_inner`](MultiRegistered::into_inner) |
 //! | [`InFlight`] | the local device | take its address | `unsafe` [`finish`](InFlight::finish) |
 //! | [`Exposed`] | a peer | take its address and key | [`into_inner`](Exposed::into_inner), which revokes |
 //! | [`Part`] | nobody | read and write one piece | [`into_whole`](Part::into_whole) |
@@ -17,6 +18,8 @@ mod exposed;
 mod held;
 mod in_flight;
 mod kinds;
+mod local;
+mod multi;
 mod part;
 mod registered;
 mod remote_key;
@@ -27,6 +30,7 @@ pub use aligned::{Aligned, AlignedVec};
 pub use exposed::Exposed;
 pub use in_flight::InFlight;
 pub use kinds::{Buffer, BufferMut, Memory, SpareCapacity, StableAllocator};
+pub use multi::MultiRegistered;
 pub use part::Part;
 pub use registered::Registered;
 pub(crate) use remote_key::SharedValues;

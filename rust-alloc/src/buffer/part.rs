@@ -29,6 +29,12 @@ pub struct Part<B: Buffer> {
 /// What a [`Part`] holds besides its memory.
 pub struct Whole<B: Buffer>(Arc<Held<B>>);
 
+impl<B: Buffer> Whole<B> {
+    pub(super) fn owner(&self) -> &B::Owner {
+        self.0.owner()
+    }
+}
+
 // SAFETY: a part has its own elements alone; any part may read the owner, or be the one that drops it.
 unsafe impl<B: Buffer + Send + Sync> Send for Part<B> {}
 // SAFETY: as above.
@@ -39,6 +45,10 @@ impl<B: Buffer> Part<B> {
     pub fn new(buffer: B) -> Self {
         let whole = Held::new(buffer);
         Self { memory: Memory { capacity: whole.memory().len, ..*whole.memory() }, whole: Whole(Arc::new(whole)) }
+    }
+
+    pub(super) fn whole(&self) -> &Whole<B> {
+        &self.whole
     }
 
     /// Takes the first `len` elements away as a part of their own, and keeps the rest.
@@ -108,7 +118,7 @@ impl<B: Buffer> Part<Registered<B>> {
     #[inline]
     #[must_use]
     pub fn keys(&self) -> Keys {
-        self.whole.0.owner().0.keys()
+        self.whole.owner().0.keys()
     }
 
     /// Hands this part to the device, for a transfer that you are about to post.

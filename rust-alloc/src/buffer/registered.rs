@@ -1,6 +1,7 @@
 //! A buffer that the local device knows.
 
 use super::held::{Held, as_slices, debug_by_memory};
+use super::local::local_buffer;
 use super::{Buffer, BufferMut, InFlight, Memory, Part, SpareCapacity};
 use crate::{Access, Domain, Error, Keys, Lease, Mode, Rejected};
 use std::mem::MaybeUninit;
@@ -8,7 +9,7 @@ use std::ops::{Deref, DerefMut};
 
 /// A buffer with a lease on all its capacity, for the local device. It dereferences to its elements.
 ///
-/// It is a [`Buffer`] itself, so a second domain can register it too.
+/// For several domains at once, see [`MultiRegistered`](super::MultiRegistered).
 ///
 /// ```
 /// # #[global_allocator] static HEAP: rdmalloc::Rdmalloc = rdmalloc::Rdmalloc;
@@ -70,13 +71,6 @@ impl<B: Buffer> Registered<B> {
         self.lease.keys()
     }
 
-    /// How many elements there is room for.
-    #[inline]
-    #[must_use]
-    pub fn capacity(&self) -> usize {
-        self.held.memory().capacity
-    }
-
     /// Ends the lease and gives the buffer back. Its region stays cached.
     #[inline(always)]
     #[must_use]
@@ -90,72 +84,9 @@ impl<B: Buffer> Registered<B> {
     pub fn in_flight(self) -> InFlight<Self> {
         InFlight::new(self.keys(), self)
     }
-
-    /// Splits its elements into two owned parts, which share the lease.
-    ///
-    /// # Panics
-    /// If `middle` is beyond its length.
-    #[must_use]
-    #[track_caller]
-    pub fn into_split(self, middle: usize) -> (Part<Self>, Part<Self>) {
-        Part::new(self).into_split(middle)
-    }
 }
 
-impl<B: SpareCapacity> Registered<B> {
-    /// The room beyond its elements.
-    #[inline]
-    pub fn spare_capacity_mut(&mut self) -> &mut [MaybeUninit<B::Element>] {
-        // SAFETY: `BufferMut`'s promise; this borrows the only way to it.
-        unsafe { &mut *(self.held.memory().spare() as *mut [MaybeUninit<B::Element>]) }
-    }
-
-    /// Sets its length, as after a receive into its spare capacity.
-    ///
-    /// # Panics
-    /// If `len` is beyond its capacity.
-    ///
-    /// # Safety
-    /// That many elements are initialized.
-    #[inline]
-    #[track_caller]
-    pub unsafe fn set_len(&mut self, len: usize) {
-        // SAFETY: the caller's promise.
-        unsafe { self.held.set_len(len) }
-    }
-
-    /// Shortens it to at most `len` elements.
-    #[inline]
-    pub fn truncate(&mut self, len: usize) {
-        // SAFETY: it does not grow.
-        unsafe { self.set_len(len.min(self.len())) }
-    }
-
-    /// Makes all its capacity spare.
-    #[inline]
-    pub fn clear(&mut self) {
-        self.truncate(0);
-    }
-}
-
-impl<B: Buffer> Deref for Registered<B> {
-    type Target = [B::Element];
-
-    #[inline]
-    fn deref(&self) -> &Self::Target {
-        // SAFETY: no peer has a key, and a transfer takes `unsafe` code that answers for it.
-        unsafe { self.held.elements() }
-    }
-}
-
-impl<B: BufferMut> DerefMut for Registered<B> {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        // SAFETY: as in `deref`.
-        unsafe { self.held.elements_mut() }
-    }
-}
-
+local_buffer!(Registered);
 as_slices!(Registered);
 debug_by_memory!(Registered, |this| this.held.memory());
 
@@ -178,7 +109,3 @@ unsafe impl<B: Buffer> Buffer for Registered<B> {
         Self { lease, held: unsafe { Held::from_parts(memory, owner) } }
     }
 }
-// SAFETY: as the buffer within.
-unsafe impl<B: BufferMut> BufferMut for Registered<B> {}
-// SAFETY: as the buffer within.
-unsafe impl<B: SpareCapacity> SpareCapacity for Registered<B> {}

@@ -151,6 +151,59 @@
 //!     domain.expose(buffer, rdmalloc::Access::REMOTE_WRITE);
 //! }
 //! ```
+//! A `String` is read-only, so it stays UTF-8,
+//! ```compile_fail,E0277
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! domain.expose(String::from("text"), Access::REMOTE_WRITE);
+//! # }
+//! ```
+//! also in flight.
+//! ```compile_fail,E0277
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! domain.register(String::from("text")).unwrap().in_flight().elements_mut();
+//! # }
+//! ```
+//! So is an `Arc`, which others may be reading.
+//! ```compile_fail,E0594
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! domain.register(std::sync::Arc::<[u8]>::from([0])).unwrap()[0] = 1;
+//! # }
+//! ```
+//!
+//! A buffer in several domains is no more open: not if it is read-only,
+//! ```compile_fail,E0594
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! MultiRegistered::new(String::from("text"))[0] = 1;
+//! # }
+//! ```
+//! nor in flight,
+//! ```compile_fail,E0608
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! MultiRegistered::new(vec![0u8]).in_flight()[0];
+//! # }
+//! ```
+//! nor while a peer has a key to it.
+//! ```compile_fail,E0277
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! MultiRegistered::new(domain.expose(vec![0u8], Access::REMOTE_WRITE).unwrap());
+//! # }
+//! ```
+//! No reference outlives the return of a buffer whose key is kept.
+//! ```compile_fail,E0505
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain) {
+//! let exposed = domain.expose_for_reading(vec![0u8]).unwrap();
+//! let elements = exposed.get();
+//! exposed.into_inner_keeping_key();
+//! println!("{elements:?}");
+//! # }
+//! ```
 //!
 //! Everything crosses threads if its buffer does,
 //! ```
@@ -158,6 +211,7 @@
 //! fn crosses<T: Send + Sync>() {}
 //! fn rule<B: Buffer + Send + Sync>() {
 //!     crosses::<(Domain, Lease, Keys, Pool, Error, Registered<B>, InFlight<B>, Exposed<B>, Part<B>, Rejected<B>)>();
+//!     crosses::<MultiRegistered<B>>();
 //! }
 //! ```
 //! and not otherwise.
@@ -181,6 +235,9 @@
 //! ```
 //! ```compile_fail,E0277
 //! fn rule<B: rdmalloc::buffer::Buffer + Sync>(buffer: rdmalloc::Part<B>) -> impl Send { buffer }
+//! ```
+//! ```compile_fail,E0277
+//! fn rule<B: rdmalloc::buffer::Buffer + Sync>(buffer: rdmalloc::MultiRegistered<B>) -> impl Send { buffer }
 //! ```
 //! What a domain owns may be dropped on any thread.
 //! ```compile_fail,E0277

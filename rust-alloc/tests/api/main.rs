@@ -5,12 +5,14 @@ mod cancellation;
 mod domains;
 mod exposure;
 mod inspection;
+mod kinds;
 mod leases;
 mod pools;
 #[cfg(feature = "bytes")]
 mod readers;
 mod recorder;
 mod rings;
+mod several_domains;
 
 #[global_allocator]
 static HEAP: rdmalloc::Rdmalloc = rdmalloc::Rdmalloc;

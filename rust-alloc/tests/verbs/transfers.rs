@@ -96,6 +96,31 @@ fn readers_share_a_key_that_cannot_read_the_next_value_of_a_recycled_buffer() {
 
 #[test]
 #[ignore = "needs a verbs device"]
+fn one_buffer_is_sent_and_exposed_on_two_pds() {
+    let rails = [Reuse::Revoke, Reuse::Keep].map(Bench::new);
+    for size in SIZES {
+        let mut message = rdmalloc::MultiRegistered::new(vec![3u8; size]);
+        for rail in &rails {
+            let from = message.register_in(&rail.domain).unwrap().sge(&*message).unwrap();
+            let mut inbox = rail.domain.register(vec![0u8; size]).unwrap().in_flight();
+            let to = inbox.keys().sge(inbox.elements_mut()).unwrap();
+            // SAFETY: both outlive the transfer, which has ended when `send` returns.
+            assert!(unsafe { rail.link.send(from, to) == size && *inbox.finish() == *message });
+        }
+
+        let mut inbox = rails[0].domain.expose(message.into_inner(), Access::REMOTE_WRITE).unwrap();
+        let (address, rkeys) =
+            (inbox.address(), rails.each_ref().map(|rail| inbox.expose_in(&rail.domain).unwrap().rkey()));
+        let write = |rail: usize| rails[rail].peer(WRITE, &mut [rail as u8], address + rail as u64, rkeys[rail]);
+        assert_eq!([0, 1].map(write), [DONE; 2]);
+        let back = inbox.into_inner().unwrap();
+        assert_eq!([0, 1].map(write), [REFUSED; 2]);
+        assert_eq!(back[..3], [0, 1, 3]);
+    }
+}
+
+#[test]
+#[ignore = "needs a verbs device"]
 fn a_send_from_a_pool_arrives_in_spare_capacity() {
     under_each_policy_and_size(|bench, size| {
         let pool = bench.domain.pool(PoolOptions::new().initial_bytes(256 << 10)).unwrap();
