@@ -1,5 +1,6 @@
 //! The names by which a device knows a region.
 
+use crate::{Error, Result};
 use rdmalloc_core::register;
 use std::ffi::c_void;
 use std::{fmt, ptr};
@@ -35,11 +36,22 @@ impl Keys {
         self.0.rkey
     }
 
-    /// In an io_uring domain, the `buf_index` for a fixed read or write.
+    /// In an io_uring domain, the `buf_index` for a fixed read or write. An empty buffer has none; see
+    /// [`checked_buffer_index`](Self::checked_buffer_index).
     #[inline]
     #[must_use]
     pub const fn buffer_index(&self) -> u16 {
         self.0.lkey as u16
+    }
+
+    /// As [`buffer_index`](Self::buffer_index), for a buffer that may be empty.
+    ///
+    /// # Errors
+    /// EINVAL if it is. It then has no slot, and the kernel would fail even a transfer of no bytes with EFAULT.
+    #[inline]
+    pub fn checked_buffer_index(&self) -> Result<u16> {
+        let cause = "an empty buffer has no slot in the ring; skip the transfer, or use an operation that is not fixed";
+        if self.0.length == 0 { Err(Error::new(libc::EINVAL, cause)) } else { Ok(self.buffer_index()) }
     }
 
     /// The `ibv_mr`, or the backend's own pointer. It may be null.

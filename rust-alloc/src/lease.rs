@@ -141,14 +141,16 @@ impl Domain {
             return self.lease_exactly(address, length, access, mode).map(Lease::new);
         }
         let door = register::Mode { hit_only: mode.contains(Mode::TRY), ..register::Mode::default() };
-        let convert = |answer: std::result::Result<_, _>| answer.map(Lease::new).map_err(Error::from_core);
+        let convert = |answer: std::result::Result<_, _>| answer.map(Lease::new).map_err(|error| self.explain(error));
         self.core().acquire_through(address, length, access.bits(), door, convert)
     }
 
     /// Its type is not the caller's, so its result has a place of its own, and a hit's stays in registers.
     #[inline(never)]
     fn lease_exactly(&self, address: *const u8, length: usize, access: Access, mode: Mode) -> Result<register::Lease> {
-        self.core().acquire_with(address, length, access.to_core()?, mode.to_core()?).map_err(Error::from_core)
+        self.core()
+            .acquire_with(address, length, access.to_core()?, mode.to_core()?)
+            .map_err(|error| self.explain(error))
     }
 }
 

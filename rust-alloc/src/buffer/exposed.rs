@@ -18,8 +18,12 @@ use std::ptr;
 /// which dies with the last of them.
 ///
 /// ```
-/// # let ring = io_uring::IoUring::new(8)?;
-/// # let domain = rdmalloc::Domain::io_uring(&ring, rdmalloc::Options::new())?;
+/// # struct Nic;
+/// # unsafe impl rdmalloc::Backend for Nic {
+/// #     unsafe fn register(&mut self, _: *mut [u8], _: Access) -> std::io::Result<rdmalloc::Keys> { Ok(Default::default()) }
+/// #     unsafe fn deregister(&mut self, _: rdmalloc::Keys) -> std::io::Result<()> { Ok(()) }
+/// # }
+/// # let domain = rdmalloc::Domain::new(Nic, rdmalloc::Options::new())?;
 /// # fn ask_peer_to_write(_: u64, _: usize, _: u64) {}
 /// use rdmalloc::Access;
 ///
@@ -58,7 +62,7 @@ impl Domain {
     /// Moves a buffer in, with a key by which a peer has these rights over its elements.
     ///
     /// # Errors
-    /// As for [`register`](Self::register).
+    /// As for [`register`](Self::register); EOPNOTSUPP in an io_uring domain, which has no remote keys.
     pub fn expose<B: BufferMut>(&self, buffer: B, access: Access) -> Result<Exposed<B>, Rejected<B>> {
         Exposed::new(self, buffer, Memory::elements, access, Mode::EXACT)
     }
@@ -67,7 +71,7 @@ impl Domain {
     /// such a buffer has at once, it is registered once.
     ///
     /// # Errors
-    /// As for [`register`](Self::register).
+    /// As for [`expose`](Self::expose).
     pub fn expose_for_reading<B: Buffer>(&self, buffer: B) -> Result<Exposed<B>, Rejected<B>> {
         Exposed::new(self, buffer, Memory::elements, Access::REMOTE_READ, Mode::EXACT)
     }
@@ -76,7 +80,7 @@ impl Domain {
     /// once you have the buffer back.
     ///
     /// # Errors
-    /// As for [`register`](Self::register).
+    /// As for [`expose`](Self::expose).
     pub fn expose_spare<B: SpareCapacity>(&self, buffer: B) -> Result<Exposed<B>, Rejected<B>> {
         Exposed::new(self, buffer, Memory::spare, Access::REMOTE_WRITE, Mode::EXACT)
     }
@@ -86,7 +90,7 @@ impl Domain {
     /// and under [`Reuse::Keep`](crate::Reuse::Keep) a fresh buffer is warm too.
     ///
     /// # Errors
-    /// As for [`register`](Self::register).
+    /// As for [`expose`](Self::expose).
     ///
     /// # Safety
     /// The key may cover the rest of the block, and under `Keep` other blocks and their next owners.
@@ -122,6 +126,7 @@ impl<B: Buffer> Exposed<B> {
 
     #[inline(always)]
     fn key_from(domain: &Domain, grant: &Grant) -> Result<RemoteKey> {
+        domain.check_has_peers()?;
         // A writable buffer is the only way to its bytes, so it has nobody to share with.
         let is_shared = !B::IS_WRITABLE && grant.access == Access::REMOTE_READ && grant.mode == Mode::EXACT;
         if is_shared { RemoteKey::shared(domain, grant) } else { RemoteKey::alone(domain, grant) }

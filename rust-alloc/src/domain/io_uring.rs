@@ -14,6 +14,8 @@ impl Domain {
     /// its own descriptor, so the ring may be dropped first. The `io-uring` crate's ring is `AsFd` with
     /// its `io_safety` feature.
     ///
+    /// A ring takes no read-only memory, such as a literal (EFAULT), and cannot expose a buffer (EOPNOTSUPP).
+    ///
     /// # Errors
     /// The descriptor is not a ring, the ring has a table already, or the kernel is older than 5.19.
     pub fn io_uring(ring: impl AsFd, options: Options) -> Result<Self> {
@@ -40,6 +42,28 @@ impl Domain {
         let (first, count) = (slots.start.into(), (slots.end - slots.start).into());
         // SAFETY: the domain owns the descriptor. If other code changes a slot, no memory is at risk:
         // the kernel checks every transfer against the range that the slot then has.
-        Self::adopt(unsafe { io_uring::open(ring.as_raw_fd(), first, count, &options.to_core()?) }, ring)
+        let opened = unsafe { io_uring::open(ring.as_raw_fd(), first, count, &options.to_core()?) };
+        let mut domain = Self::adopt(opened, ring)?;
+        domain.is_ring = true;
+        Ok(domain)
+    }
+
+    /// Refuses to expose a buffer through a ring, whose backend ignores rights and would give a key of zero.
+    #[inline]
+    pub(crate) fn check_has_peers(&self) -> Result<()> {
+        let cause = "an io_uring domain has no remote keys, so it cannot expose a buffer; use register";
+        if self.is_ring { Err(Error::new(libc::EOPNOTSUPP, cause)) } else { Ok(()) }
+    }
+
+    /// The error of an acquire. The kernel says only EFAULT of any memory that a ring cannot pin.
+    #[cold]
+    pub(crate) fn explain(&self, error: rdmalloc_core::os::Error) -> Error {
+        let cause = "io_uring cannot pin memory that is read-only, as a literal or a constant is, or unmapped, or a \
+                     shared mapping of a file; copy it to the heap";
+        if self.is_ring && error.errno() == libc::EFAULT {
+            Error::new(libc::EFAULT, cause)
+        } else {
+            Error::from_core(error)
+        }
     }
 }

@@ -33,6 +33,7 @@ pub struct Domain {
     /// The address of an [`Owner`].
     owner: usize,
     shared_values: Arc<SharedValues>,
+    is_ring: bool,
 }
 
 /// Tells open domains apart. A closed domain's may come again.
@@ -53,7 +54,12 @@ impl Domain {
     ) -> Result<Self> {
         let core = opened.map_err(Error::from_core)?;
         let owner: Owner = Box::new(Box::new(owner));
-        Ok(Self { core, owner: Box::into_raw(owner).expose_provenance(), shared_values: Arc::default() })
+        Ok(Self {
+            core,
+            owner: Box::into_raw(owner).expose_provenance(),
+            shared_values: Arc::default(),
+            is_ring: false,
+        })
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 use crate::recorder::{LARGE, alone};
 use io_uring::{IoUring, opcode::WriteFixed, types::Fd};
-use rdmalloc::{Domain, Options, Registered, Reuse};
+use rdmalloc::{Access, Domain, Options, Registered, Reuse};
 use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::FileExt;
@@ -83,4 +83,29 @@ fn other_threads_may_drop_the_buffers_of_a_single_issuer_ring() {
     domain.progress().unwrap();
     let stats = domain.stats().unwrap();
     assert_eq!((stats.regions, stats.failed_deregistrations), (0, 0));
+}
+
+#[test]
+fn what_a_ring_cannot_do_is_refused_with_its_cause() {
+    let _alone = alone();
+    let domain = Domain::io_uring(IoUring::new(2).unwrap(), Options::new()).unwrap();
+    let says = |error: rdmalloc::Error, errno, words| {
+        assert!(error.errno() == errno && error.to_string().contains(words), "{error:?}");
+    };
+    says(domain.acquire(b"a literal").unwrap_err(), libc::EFAULT, "read-only");
+    #[cfg(feature = "bytes")]
+    says(domain.register(bytes::Bytes::from_static(b"a literal")).unwrap_err().error, libc::EFAULT, "read-only");
+
+    let refused = domain.expose(vec![7u8; 8], Access::REMOTE_WRITE).unwrap_err();
+    says(refused.error, libc::EOPNOTSUPP, "no remote keys");
+    let mut on_a_nic = crate::recorder::Recorder::open(Options::new()).0.expose_for_reading(refused.value).unwrap();
+    says(on_a_nic.expose_in(&domain).unwrap_err(), libc::EOPNOTSUPP, "no remote keys");
+
+    let empty = domain.register(Vec::<u8>::new()).unwrap();
+    says(empty.keys().checked_buffer_index().unwrap_err(), libc::EINVAL, "empty buffer");
+    assert_eq!(domain.stats().unwrap().regions, 0);
+
+    static WRITABLE: std::sync::Mutex<[u8; 64]> = std::sync::Mutex::new([1; 64]);
+    let keys = domain.acquire(&*WRITABLE.lock().unwrap()).unwrap().keys();
+    assert_eq!(keys.checked_buffer_index(), Ok(keys.buffer_index()));
 }
