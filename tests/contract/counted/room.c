@@ -28,6 +28,17 @@ POLICY_CASE(so_do_windows_that_are_leased_by_hits) {
     lease_a_page_of_each(rig, arrays);
 }
 
+CASE(a_window_that_takes_hits_serves_under_the_lock_too) {
+    struct rig rig = OPEN_RIG(.max_bytes = 16 * MIB);
+    char *warm = malloc(2 * MIB);
+    keys_of(rig, warm, 4 * KIB, LOCAL);
+    for (int i = 0; i < 8; i++) lease_of(rig, malloc(2 * MIB), 4 * KIB, LOCAL);
+    size_t calls = rig.device->calls;
+    /* More leases than a thread has slots. */
+    for (int i = 0; i < 200; i++) lease_of(rig, warm, 4 * KIB, LOCAL);
+    EXPECT_EQ(rig.device->calls, calls);
+}
+
 static char *_Atomic handed;
 
 static void *free_what_is_handed_over(void *unused) {

@@ -40,7 +40,8 @@ fn slack_after(registry: &Registry, domain: &Domain, region: &Region, range: Ext
 /// Whether a cached region may be leased for a range, rather than a tighter one be made.
 pub fn may_lease(registry: &Registry, domain: &Domain, region: &Region, range: Extent) -> bool {
     let life = region.life(registry);
-    life.slack == 0
+    // One that takes hits may be leased unseen already, and has its room in the other share.
+    !life.needs_lock
         || life.counted_leases > 0
         || region.extent() == range
         || fits_a_lease(registry, domain, slack_after(registry, domain, region, range))
