@@ -4,7 +4,7 @@ use super::{Domain, Options};
 use crate::{Error, Result};
 use rdmalloc_core::backend::io_uring;
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
 /// io_uring.
 impl Domain {
@@ -39,11 +39,23 @@ impl Domain {
             let errno = error.raw_os_error().unwrap_or(libc::EBADF);
             Error::composed(errno, format!("the ring's descriptor cannot be duplicated: {error}"))
         })?;
+        // SAFETY: the domain owns the descriptor.
+        unsafe { Self::over_descriptor(ring.as_raw_fd(), slots, options, ring) }
+    }
+
+    /// # Safety
+    /// The descriptor is the ring's whenever the domain calls its backend.
+    pub(crate) unsafe fn over_descriptor(
+        ring: RawFd,
+        slots: Range<u16>,
+        options: Options,
+        owner: impl Send + 'static,
+    ) -> Result<Self> {
         let (first, count) = (slots.start.into(), (slots.end - slots.start).into());
-        // SAFETY: the domain owns the descriptor. If other code changes a slot, no memory is at risk:
+        // SAFETY: the caller's promise. If other code changes a slot, no memory is at risk:
         // the kernel checks every transfer against the range that the slot then has.
-        let opened = unsafe { io_uring::open(ring.as_raw_fd(), first, count, &options.to_core()?) };
-        let mut domain = Self::adopt(opened, ring)?;
+        let opened = unsafe { io_uring::open(ring, first, count, &options.to_core()?) };
+        let mut domain = Self::adopt(opened, owner)?;
         domain.is_ring = true;
         Ok(domain)
     }
