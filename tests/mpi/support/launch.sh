@@ -4,8 +4,8 @@
 # shellcheck disable=SC2034 # For the suite.
 STACKS=(openmpi5-{ucx,libfabric} mpich5-{ucx,libfabric} mvapich openmpi-{libfabric,ucx} ${MVAPICH2:+mvapich2})
 
-# The guest gets this variable, and none that came from the environment.
-declare -A PREFIXES=([mvapich]=$MVAPICH [mvapich2]=$MVAPICH2 [openmpi5]=$OPENMPI5 [mpich5]=$MPICH5)
+# The guest gets this variable, and none that came from the environment. tests/rust sets none of these.
+declare -A PREFIXES=([mvapich]=${MVAPICH:-} [mvapich2]=${MVAPICH2:-} [openmpi5]=${OPENMPI5:-} [mpich5]=${MPICH5:-})
 prefix_of() { echo "${PREFIXES[${1%%-*}]}"; }
 
 # set_launcher STACK: sets the array `launcher`.
