@@ -18,18 +18,26 @@ messages_are_wrong_under_glibc() {
   UCX_MEM_EVENTS=n messages_are_right "$1" glibc
 }
 
-# patterns_beat_glibc STACK MODE...
+# patterns_beat_glibc STACK MODE...: leaves the counts for fresh buffers in a file, glibc's first.
 patterns_beat_glibc() {
-  local mode fresh peak_mib
+  local mode peak_mib counts=$WORK/$1.fresh
   run_job "$1" glibc patterns
-  fresh=$(figure fresh) peak_mib=$(figure peak_mib)
+  figure fresh >"$counts"
+  peak_mib=$(figure peak_mib)
   for mode in "${@:2}"; do
     run_job "$1" "$mode" patterns
     expect_delivered
     expect_figure peak_mib '<=' $((peak_mib * 110 / 100))
-    expect_figure fresh '<=' "$fresh"
+    figure fresh >>"$counts"
     [[ $mode == watch ]] || expect_figure walk '<=' 8
   done
+}
+
+# Not for `make test`: the counts depend on where blocks fall, which varies from run to run under any malloc.
+fresh_buffers_need_no_more_registrations() {
+  local counts
+  mapfile -t counts <"$WORK/$1.fresh"
+  ((counts[1] <= counts[0] && counts[2] <= counts[0])) || fail "under glibc, watch and auto: ${counts[*]}"
 }
 
 # scenarios_are_right STACK MODE
@@ -94,8 +102,8 @@ the_doctor_knows_the_stack() {
   expect_equal "$(jq --argjson deaf $deaf '(.findings | INDEX(.topic)) as $on | (.runs | INDEX(.mode)) as $run
     | .passed and $on.path.figures.crossed_verbs
     and $run["--mpi auto"].figures.reused.registrations < $run.glibc.figures.reused.registrations / 4
-    and ($on.mmap.cure // "" | test("UCX_MEM_EVENTS=n")) == $deaf
-    and ($on.launch.command | endswith("rdmalloc run --mpi auto -- ./PROGRAM") and test("UCX_MEM_EVENTS=n") == $deaf)' report)" true
+    and ($on.glibc.status == "problem") == $deaf
+    and ($on.launch.command | endswith("rdmalloc run --mpi auto -- ./PROGRAM"))' report)" true
 }
 
 quick_runs() {
@@ -115,6 +123,7 @@ all_runs() {
     check "$stack, $mode: threads, forks, releases and mappings" scenarios_are_right "$stack" $mode
   done
   check "$stack, watch and auto: patterns" patterns_beat_glibc "$stack" watch auto
+  check "$stack, watch and auto: patterns' fresh buffers" fresh_buffers_need_no_more_registrations "$stack"
   [[ $stack == mvapich2 ]] || check "$stack, preset: threads, forks, releases and mappings" scenarios_are_right "$stack" preset
   [[ $stack != *-ucx ]] || check "$stack, preset: copies no more than with UCX's cache" the_preset_copies_no_more "$stack"
   [[ $stack != *5-* ]] || check "$stack, auto: mpi4py and NumPy" numpy_arrays_are_right "$stack" auto

@@ -8,6 +8,7 @@
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <glob.h>
+#include <malloc.h>
 #include <mpi.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -102,7 +103,7 @@ static void reused_buffers(struct figures *figures) {
     free(out), free(in);
 }
 
-/* No malloc sees these come and go. They lie apart, since libfabric drops a region when its neighbour is registered. */
+/* No malloc sees these come and go. */
 static void mapped_buffers(struct figures *figures) {
     for (int step = 0; step < 12; step++) {
         char *both = or_abort(mmap(NULL, 3 * HALO, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
@@ -124,6 +125,18 @@ static void fields(struct figures *figures) {
     for (int i = 0; i < FIELDS; i++) exchange(figures, (field[i] = touched(FIELD)) + FIELD / 2, in, HALO);
     for (int i = 0; i < FIELDS; i++) free(field[i]);
     free(touched((size_t)FIELDS * FIELD)), free(in);
+}
+
+/* Pages leave in each way that glibc has. A stack may hear of munmap, which takes the fields, and not of the brk and
+ * madvise that shrink the heap. When glibc shrinks it unasked is a matter of luck, so a trim makes sure. */
+static void releases(struct figures *figures) {
+    fields(figures);
+    for (int step = 0; step < 8; step++) {
+        void *out = or_abort(malloc(HALO)), *in = or_abort(malloc(HALO));
+        exchange(figures, out, in, HALO);
+        free(out), free(in);
+        malloc_trim(0);
+    }
 }
 
 /* Repeats a pattern for long enough to time it on a fast network. Registrations are those of the first round. */
@@ -220,7 +233,7 @@ int main(int argc, char **argv) {
     long wire = bytes_on_the_wire();
     asks_who_registers = 1;
     struct figures fresh = measure(fresh_buffers, 0.3), reused = measure(reused_buffers, 0.3);
-    struct figures halos = measure(fields, 0), mapped = measure(mapped_buffers, 0);
+    struct figures halos = measure(releases, 0), mapped = measure(mapped_buffers, 0);
     int has_moved = bytes_on_the_wire() - wire >= received_bytes / 4;
     long peak_kib = number_in("/proc/self/status", "VmHWM:");
     MPI_Allreduce(MPI_IN_PLACE, &peak_kib, 1, MPI_LONG, MPI_MAX, MPI_COMM_WORLD);
