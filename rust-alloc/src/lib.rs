@@ -43,7 +43,6 @@
 //! | feature | adds |
 //! |---|---|
 //! | `bytes` | `Bytes` and `BytesMut` as buffers |
-//! | `compio` | the `compio` module: fixed reads and writes on that runtime, with no `unsafe` |
 //! | `serde` | serialization of statistics, queries and options |
 //! | `rdma-sys` | the `verbs` module: typed PDs and scatter-gather entries. It needs libclang and rdma-core's headers |
 //! | `override` | rdmalloc as the executable's C `malloc` too, watching other libraries' verbs calls; see `watches_verbs` |
@@ -56,8 +55,6 @@
 pub mod buffer;
 #[cfg(feature = "override")]
 mod c_malloc;
-#[cfg(feature = "compio")]
-pub mod compio;
 mod domain;
 mod error;
 mod flags;

@@ -34,6 +34,20 @@ impl Domain {
         Self::over_ring(ring.as_fd(), slots, options)
     }
 
+    /// As [`io_uring`](Self::io_uring), with no descriptor of its own. It is for a runtime that counts on closing its
+    /// descriptor to end the ring's operations.
+    ///
+    /// # Errors
+    /// As for `io_uring`.
+    ///
+    /// # Safety
+    /// The descriptor is the ring's whenever the domain calls its backend: until it has closed, or if it
+    /// [defers](Options::defer), during every call that names it, its drop included.
+    pub unsafe fn io_uring_raw(ring: RawFd, options: Options) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::over_descriptor(ring, 0..0, options, ()) }
+    }
+
     fn over_ring(ring: BorrowedFd<'_>, slots: Range<u16>, options: Options) -> Result<Self> {
         let ring = ring.try_clone_to_owned().map_err(|error| {
             let errno = error.raw_os_error().unwrap_or(libc::EBADF);
@@ -45,7 +59,7 @@ impl Domain {
 
     /// # Safety
     /// The descriptor is the ring's whenever the domain calls its backend.
-    pub(crate) unsafe fn over_descriptor(
+    unsafe fn over_descriptor(
         ring: RawFd,
         slots: Range<u16>,
         options: Options,

@@ -4,14 +4,14 @@
 //! so those operations, alive. This domain therefore borrows compio's descriptor, and defers, so that only calls made
 //! while the runtime lives use it.
 
-use crate::buffer::{Buffer, BufferMut, SpareCapacity};
-use crate::inspect::DomainStats;
-use crate::{Domain, Error, InFlight, Options, Registered, Result};
 use compio_driver::{Decision, Extra, IourOpCode, OpEntry, PollOpCode};
 use compio_runtime::Runtime;
 use io_uring::opcode::{ReadFixed, WriteFixed};
 use io_uring::squeue::Entry;
 use io_uring::types::Fd;
+use rdmalloc::buffer::{Buffer, BufferMut, SpareCapacity};
+use rdmalloc::inspect::DomainStats;
+use rdmalloc::{Domain, InFlight, Options, Registered, Result};
 use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd};
@@ -30,7 +30,7 @@ use std::task::Poll;
 /// ```
 /// # #[global_allocator] static HEAP: rdmalloc::Rdmalloc = rdmalloc::Rdmalloc;
 /// let runtime = compio_runtime::Runtime::new()?;
-/// let fixed = rdmalloc::compio::FixedIo::new(&runtime, rdmalloc::Options::new())?;
+/// let fixed = rdmalloc_compio::FixedIo::new(&runtime, rdmalloc::Options::new())?;
 /// let (from, to) = std::io::pipe()?;
 /// runtime.block_on(async {
 ///     let (written, _text) = fixed.write(to, String::from("hello"), None).await;
@@ -51,14 +51,17 @@ impl FixedIo {
     /// Makes the buffer table of the runtime's ring.
     ///
     /// # Errors
-    /// ENOTSUP if the runtime polls, as it does where io_uring is forbidden; otherwise as for [`Domain::io_uring`].
-    pub fn new(runtime: &Runtime, options: Options) -> Result<Self> {
+    /// `Unsupported` if the runtime polls, as it does where io_uring is forbidden; otherwise as for [`Domain::io_uring`].
+    pub fn new(runtime: &Runtime, options: Options) -> io::Result<Self> {
         if !runtime.driver_type().is_iouring() {
-            return Err(Error::new(libc::ENOTSUP, "this compio runtime polls, and has no io_uring ring"));
+            return Err(io::Error::new(
+                io::ErrorKind::Unsupported,
+                "this compio runtime polls, and has no io_uring ring",
+            ));
         }
         // SAFETY: the domain defers, so only its handles use the descriptor. This one is beside the runtime, and a
         // transfer's is leaked unless the ring has completed the transfer.
-        let domain = unsafe { Domain::over_descriptor(runtime.as_raw_fd(), 0..0, options.defer(true), ()) }?;
+        let domain = unsafe { Domain::io_uring_raw(runtime.as_raw_fd(), options.defer(true)) }?;
         Ok(Self { domain: Rc::new(domain), runtime: runtime.clone() })
     }
 
@@ -204,3 +207,8 @@ unsafe impl<F, B: Buffer> PollOpCode for Transfer<F, B> {
         Poll::Ready(Err(io::ErrorKind::Unsupported.into()))
     }
 }
+
+// Only this crate has all that the manual's examples use.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+mod manual {}

@@ -1,10 +1,10 @@
-//! The `compio` feature, as a program with no `unsafe` uses it.
+//! The crate, as a program with no `unsafe` uses it.
 #![forbid(unsafe_code)]
 
 use compio_driver::{DriverType, ProactorBuilder};
 use compio_runtime::Runtime;
-use rdmalloc::compio::FixedIo;
 use rdmalloc::{Limits, Options, Part};
+use rdmalloc_compio::FixedIo;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::pin::pin;
@@ -79,9 +79,9 @@ fn a_failure_gives_the_buffer_back_and_no_bytes_are_no_failure() {
         assert_eq!(fixed.write(to, Vec::new(), None).await.0.unwrap(), 0);
         assert_eq!(fixed.read_spare(from, Vec::new(), None).await.0.unwrap(), 0);
     });
-    assert_eq!(FixedIo::new(&runtime, Options::new()).unwrap_err().errno(), libc::EBUSY);
+    assert_eq!(FixedIo::new(&runtime, Options::new()).unwrap_err().kind(), io::ErrorKind::ResourceBusy);
     let polling = runtime_with(|proactor| proactor.driver_type(DriverType::Poll));
-    assert_eq!(FixedIo::new(&polling, Options::new()).unwrap_err().errno(), libc::ENOTSUP);
+    assert_eq!(FixedIo::new(&polling, Options::new()).unwrap_err().kind(), io::ErrorKind::Unsupported);
 }
 
 #[test]
