@@ -5,7 +5,7 @@
 //! to take it, and never does on a fast path.
 
 use super::block::Block;
-use super::classes::CLASS_COUNT;
+use super::classes::{CLASS_COUNT, CLASSES};
 use super::inbox::Inbox;
 use super::lending;
 use super::shelf::Shelf;
@@ -13,9 +13,10 @@ use super::span_cache::{self, SpanCache};
 use super::span_lists::{Refill, SpanLists};
 use super::tag::Tag;
 use crate::os::order::{Rank, Ranked};
-use crate::os::{Guard, Lock, clock, fork, text};
+use crate::os::{Guard, KIB, Lock, clock, fork, text};
 use crate::span::policy::{self, Policy};
-use crate::span::{Span, State, decay, map, store};
+use crate::span::purge::Purge;
+use crate::span::{FreeBitmap, Span, State, decay, map, store};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
@@ -249,6 +250,38 @@ impl Backing {
         if is_selective {
             cache.spans().for_each(|span| span.was_seen_cached.set(true));
         }
+    }
+
+    /// Gives back the free pages in a class's spans, and returns how many bytes that was. No lock may be held.
+    pub fn purge(&self, purge: &Purge, class: usize) -> usize {
+        const WORTHWHILE: usize = 256 * KIB;
+        let stock = self.spans.lock().lists.stock(class);
+        let mut looks = if stock.free_blocks * CLASSES[class].size as usize >= WORTHWHILE { stock.spans } else { 0 };
+        let taken = core::iter::from_fn(|| self.spans.lock().lists.take_to_purge(class, &mut looks));
+        let purge_one = |(span, blocks): (&'static Span, FreeBitmap)| {
+            // SAFETY: the blocks are out of the span, and a span with a foreign region has a watch.
+            let discarded = unsafe { purge.discard(span, &blocks) };
+            // Another heap may take the span over meanwhile, but only under its owner's lock.
+            let owner = || Tag::at(span.start()).expect("the span has blocks in use");
+            while !Self::return_purged(owner(), span, &blocks) {}
+            discarded
+        };
+        taken.map(purge_one).sum()
+    }
+
+    /// False if the span is no longer that heap's.
+    fn return_purged(tag: Tag, span: &'static Span, blocks: &FreeBitmap) -> bool {
+        let backing = &tag.owner().backing;
+        let mut spans = backing.spans.lock();
+        let is_owner = Tag::at(span.start()) == Some(tag);
+        if is_owner {
+            spans.lists.return_purged(tag.class(), span, blocks);
+            if span.used.get() == 0 {
+                spans.retire(span);
+            }
+        }
+        backing.unlock(spans);
+        is_owner
     }
 
     pub fn cached_bytes(&self) -> usize {

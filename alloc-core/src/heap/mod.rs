@@ -37,7 +37,7 @@ pub use resize::reallocate;
 pub use usage::{cached_bytes, foreign_frees, live_bytes, peak_large_bytes, shared_lock_count};
 
 use crate::os::{Extent, numa};
-use crate::span::{decay, policy, release, store};
+use crate::span::{decay, policy, purge, release, store};
 use block::Block;
 use classes::{LINE, MIN_ALIGNMENT, PAGE};
 use core::ptr::{self, NonNull};
@@ -129,6 +129,7 @@ pub fn start() {
 
 /// Tells the heap that the process has a domain, so that blocks keep to whole pages where that matters, and more is kept.
 pub fn expect_registrations() {
+    purge::forbid();
     if stagger::note_domain() {
         ThreadHeap::current().map(ThreadHeap::sweep);
     }
@@ -155,5 +156,5 @@ pub fn trim() -> usize {
     if cfg!(debug_assertions) {
         validate();
     }
-    release::trim()
+    reclaim::purge() + release::trim()
 }

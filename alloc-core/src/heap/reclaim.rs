@@ -9,8 +9,9 @@ use super::span_cache;
 use super::span_lists::Refill;
 use super::tag::Tag;
 use super::thread_heap::ThreadHeap;
-use crate::os::{Isolated, KIB, MIB, numa};
+use crate::os::{Isolated, KIB, MIB, numa, pages};
 use crate::span::policy::Policy;
+use crate::span::purge::Purge;
 use crate::span::store::Taken;
 use crate::span::{Purpose, Request, take};
 use core::cell::Cell;
@@ -94,6 +95,16 @@ pub fn take_any(own: Option<&ThreadHeap>, request: &Request) -> Option<Taken> {
 pub fn old(policy: &Policy) {
     heap_pool::flush_idle();
     heap_pool::all().for_each(|heap| heap.visit(Eviction::Old, policy));
+}
+
+/// Gives back the free pages in every heap's spans that are in use, and returns how many bytes that was.
+pub fn purge() -> usize {
+    // The checked mode keeps a mark in each free block.
+    let Some(purge) = (!super::checked::is_on() && !pages::is_called_back()).then(Purge::begin).flatten() else {
+        return 0;
+    };
+    let backings = heap_pool::all().map(|heap| &heap.backing).filter(|backing| !backing.is_abandoned());
+    backings.map(|backing| backing.classes_in_use().map(|class| backing.purge(&purge, class)).sum::<usize>()).sum()
 }
 
 /// Leaves no free memory with any heap, but for what is in other threads' bins and outboxes.

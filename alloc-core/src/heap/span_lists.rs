@@ -4,7 +4,7 @@ use super::block::{Block, Chain};
 use super::classes::{CLASS_COUNT, CLASSES, Class};
 use super::tag::Tag;
 use crate::os::{Extent, text};
-use crate::span::{Span, SpanQueue, map};
+use crate::span::{FreeBitmap, Span, SpanQueue, map};
 
 /// All zeros is empty.
 pub struct SpanLists {
@@ -51,7 +51,7 @@ impl SpanLists {
     #[inline(always)]
     pub fn return_blocks(&mut self, class: usize, span: &'static Span, first: Block) -> Option<Block> {
         let reciprocal = CLASSES[class].reciprocal;
-        let (payload, was_full) = (span.payload(), span.used.get() == span.capacity.get());
+        let payload = span.payload();
         let (mut block, mut used) = (first, span.used.get());
         let rest = loop {
             let next = block.next();
@@ -65,6 +65,14 @@ impl SpanLists {
                 _ => break next,
             }
         };
+        span.is_purged.set(false);
+        self.lower_use(class, span, used);
+        rest
+    }
+
+    #[inline(always)]
+    fn lower_use(&mut self, class: usize, span: &'static Span, used: u16) {
+        let was_full = span.used.get() == span.capacity.get();
         self.free[class] += u32::from(span.used.replace(used) - used);
         if used == 0 {
             self.owned[class] -= 1;
@@ -76,7 +84,30 @@ impl SpanLists {
             (false, true) => _ = unsafe { self.with_room[class].cursor_mut_from_ptr(span) }.remove(),
             _ => {}
         }
-        rest
+    }
+
+    /// Takes all the free blocks out of the first span that a purge may gain by, with no write to any of them. Each span
+    /// that is passed over goes to the back, and counts against `looks`.
+    pub fn take_to_purge(&mut self, class: usize, looks: &mut usize) -> Option<(&'static Span, FreeBitmap)> {
+        let span = loop {
+            *looks = looks.checked_sub(1)?;
+            let span = self.with_room[class].pop_front()?;
+            if span.watch().is_none() && !span.is_purged.replace(true) {
+                break span;
+            }
+            self.with_room[class].push_back(span);
+        };
+        let (blocks, capacity) = (FreeBitmap::default(), span.capacity.get());
+        span.free_blocks.take_lowest(usize::MAX, |number| _ = blocks.insert(number));
+        (span.carved.replace(capacity)..capacity).for_each(|number| _ = blocks.insert(number.into()));
+        self.free[class] -= u32::from(capacity - span.used.replace(capacity));
+        Some((span, blocks))
+    }
+
+    /// As [`return_blocks`](Self::return_blocks), for those.
+    pub fn return_purged(&mut self, class: usize, span: &'static Span, blocks: &FreeBitmap) {
+        let count = blocks.take_lowest(usize::MAX, |number| _ = span.free_blocks.insert(number));
+        self.lower_use(class, span, span.used.get() - count as u16);
     }
 
     pub fn next_span_length(&self, class: usize) -> usize {
@@ -93,6 +124,7 @@ impl SpanLists {
         span.free_blocks.clear();
         span.used.set(0);
         span.carved.set(0);
+        span.is_purged.set(false);
         self.add(span, tag);
     }
 

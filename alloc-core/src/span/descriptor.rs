@@ -109,11 +109,13 @@ pub struct Span {
     /// Under its thread heap's lock while cached; under the store's lock while free.
     pub freed_at: Cell<u64>,
     pub history: Cell<History>,
-    /// These four are under the lock of the thread heap that owns a small span: how many blocks it holds, how many have
+    /// These, and the bitmap, are under the lock of the thread heap that owns a small span: how many blocks it holds, how many have
     /// ever been cut from it, how many of those are out of it now, and which are back.
     pub capacity: Cell<u16>,
     pub carved: Cell<u16>,
     pub used: Cell<u16>,
+    /// Under the same lock: no block has come back since its free pages were discarded.
+    pub is_purged: Cell<bool>,
     pub free_blocks: FreeBitmap,
     /// The holder's own record of a pool span.
     pub pool: AtomicPtr<()>,

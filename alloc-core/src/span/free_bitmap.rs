@@ -30,6 +30,10 @@ impl FreeBitmap {
         self.words.iter().map(|word| word.get().count_ones() as usize).sum()
     }
 
+    pub fn contains(&self, block: usize) -> bool {
+        self.words[block / 64].get() >> (block % 64) & 1 != 0
+    }
+
     /// False if the block was free already.
     #[inline(always)]
     #[must_use]

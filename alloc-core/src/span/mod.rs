@@ -13,6 +13,7 @@ pub mod holder;
 pub mod huge_pages;
 pub mod map;
 pub mod policy;
+pub(crate) mod purge;
 pub(crate) mod recycle;
 pub mod release;
 pub mod relocate;
@@ -24,6 +25,7 @@ mod validate;
 mod watch;
 
 pub use descriptor::{QueueAdapter, Span, SpanQueue, State};
+pub use free_bitmap::FreeBitmap;
 pub use holder::Holder;
 pub use request::Purpose;
 pub(crate) use request::{Placement, Request};

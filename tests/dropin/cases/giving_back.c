@@ -2,7 +2,9 @@
 #include "shapes.h"
 
 #include <malloc.h>
+#include <pthread.h>
 #include <rdmalloc.h>
+#include <stdatomic.h>
 
 #pragma weak rdmalloc_set
 
@@ -25,6 +27,50 @@ CASE(a_trim_reaches_what_other_threads_freed_or_left) {
     free_all(on_another_thread(fill_with_small_blocks, NULL));
     malloc_trim(0);
     EXPECT_THAT(resident(), <, before + 4 * MIB);
+}
+
+enum { SURVIVOR_ODDS = 100 };
+
+CASE(a_trim_returns_the_pages_between_survivors) {
+    static char *blocks[48 * MIB / 500];
+    for (size_t size = 500; size < 100 * KIB; size *= 5) {
+        size_t before = resident(), count = 48 * MIB / size;
+        case_context("blocks of %zu bytes", size);
+        for (size_t i = 0; i < count; i++) blocks[i] = memset(malloc(size), (int)i, size);
+        for (size_t i = 0; i < count; i++)
+            if (i % SURVIVOR_ODDS) free(blocks[i]);
+        EXPECT_EQ(malloc_trim(0), 1);
+        EXPECT_THAT(resident(), <, before + 4 * MIB + count / SURVIVOR_ODDS * (size + 2 * page_size()));
+        EXPECT_EQ(malloc_trim(0), 0);
+        /* The blocks on those pages are used again, and the survivors are as they were. */
+        for (size_t i = 0; i < count; i++)
+            if (i % SURVIVOR_ODDS) blocks[i] = memset(malloc(size), (int)i, size);
+        for (size_t i = 0; i < count; i++) EXPECT(all_bytes_are(blocks[i], size, (unsigned char)i));
+        for (size_t i = 0; i < count; i++) free(blocks[i]);
+        malloc_trim(0);
+    }
+}
+
+static void *replace_blocks_and_trim(void *seed) {
+    static _Atomic(unsigned char *) shared[4096];
+    uint64_t state = (uintptr_t)seed;
+    for (int step = 0; step < 100000; step++) {
+        /* The heap fills and empties in waves, so that its spans have gaps. */
+        size_t size = 2000 + next_random(&state) % 4 * 3000;
+        unsigned char *block = step / 5000 % 2 ? NULL : memset(malloc(size), (int)(size / 1000), size);
+        block = atomic_exchange(&shared[next_random(&state) % COUNT(shared)], block);
+        EXPECT(!block || (*block && all_bytes_are(block, *block * 1000, *block)));
+        free(block);
+        if (step % 1000 == 0) malloc_trim(0);
+    }
+    return NULL;
+}
+
+CASE(a_trim_spares_the_blocks_that_other_threads_take_meanwhile) {
+    pthread_t threads[4];
+    for (size_t i = 0; i < COUNT(threads); i++)
+        EXPECT_EQ(pthread_create(&threads[i], NULL, replace_blocks_and_trim, (void *)i), 0);
+    for (size_t i = 0; i < COUNT(threads); i++) EXPECT_EQ(pthread_join(threads[i], NULL), 0);
 }
 
 CASE(what_is_kept_has_a_bound) {

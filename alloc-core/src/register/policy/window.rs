@@ -10,7 +10,7 @@ use crate::register::index::Query;
 use crate::register::memory::{Place, Request, notifier};
 use crate::register::state::{Domain, Plan, Registry, lane};
 use crate::register::types::{AT_RELEASE, Ends, Kind, Pinning, Reuse};
-use crate::span::{Span, State, map, store};
+use crate::span::{Span, State, map, purge, store};
 
 /// The first window in a large block, and the alignment of later ones.
 const FIRST_WINDOW: usize = MIB;
@@ -42,6 +42,7 @@ pub fn plan(registry: &Registry, domain: &Domain, request: &Request, level: Leve
     }
     let may_widen =
         level == Level::Window && kind.rules().found.is_shared() && !request.place.needs_exact_bounds(exact.access);
+    let may_widen = may_widen && !purge::is_running();
     let window = may_widen.then(|| window(registry, domain, request.place, &exact));
     let extent = window.filter(|window| window.len() <= device.max_region_length).unwrap_or(range);
     debug_assert!(extent.contains(range));
