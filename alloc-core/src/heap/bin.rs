@@ -22,7 +22,7 @@ pub struct Bin {
     pub spans_begun: Cell<u8>,
     /// The larger short class whose spare blocks serve this one for now; zero for none.
     pub lender: Cell<u8>,
-    /// How often it has been filled or emptied since its limit last rose.
+    /// Counts the times that it is filled or emptied, round and round.
     pub slow_paths: Cell<u8>,
     /// The room at the last sweep.
     swept_room: Cell<i16>,

@@ -40,6 +40,12 @@ impl Links {
         self.older.get()
     }
 
+    /// The first few threads are all that most programs have, so their heaps need not be thrifty.
+    #[inline]
+    pub fn is_early(&self) -> bool {
+        self.number.get() < 4
+    }
+
     pub fn has_thread(&self) -> bool {
         self.has_thread.load(Relaxed)
     }
@@ -142,7 +148,7 @@ pub fn heap_for_freeing() -> Link {
 /// Counts a call, and gives the thread a heap if it had made `least_calls` before; more if there is a crowd of threads.
 #[cold]
 fn attach_after(least_calls: usize) -> Link {
-    const CALLS_IN_A_CROWD: usize = 512;
+    const CALLS_IN_A_CROWD: usize = 256;
     let calls = Word::Heapless.get();
     Word::Heapless.set(calls.saturating_add(1));
     let is_crowd = POOL.attached.load(Relaxed) >= 16 + 2 * numa::cpu_count() && ThreadHeap::current().is_none();
@@ -199,7 +205,7 @@ fn check_out(is_for_one_call: bool) -> Link {
     // Where more heaps are borrowed than there are CPUs, some borrowers are only waiting for a CPU.
     let is_worth_waiting = || is_for_one_call && count() > POOL.attached.load(Relaxed) + numa::cpu_count();
     let wait = || (0..YIELDS).take_while(|_| is_worth_waiting()).find_map(|_| (thread::yield_now(), take_idle()).1);
-    // The first few threads are most of what most programs have, and need not earn the room in their bins.
+    // The first few threads need not earn the room in their bins.
     let allowance = || (4 * MIB).unbounded_shr(count() as u32).max(32 * KIB);
     let heap = take_idle().or_else(wait).or_else(|| list(ThreadHeap::new(allowance())?, node))?;
     heap.links.has_thread.store(true, Relaxed);

@@ -25,6 +25,13 @@ pub enum Outlook {
     Growing,
 }
 
+impl Outlook {
+    #[inline]
+    fn of(size: usize, is_from_calloc: bool) -> Self {
+        if recycle::is_likely_sparse(size, is_from_calloc) { Self::Sparse } else { Self::Plain }
+    }
+}
+
 /// Where a block of this size ends. One that is aligned to a page is whole pages, as `pvalloc` needs.
 #[inline]
 pub fn end_of(start: usize, size: usize, alignment: usize) -> usize {
@@ -34,13 +41,14 @@ pub fn end_of(start: usize, size: usize, alignment: usize) -> usize {
 
 #[inline(never)]
 pub fn allocate(size: usize, alignment: usize) -> *mut u8 {
-    take_block(size, alignment, Outlook::Plain).map_or(ptr::null_mut(), |new| new.span.payload().as_ptr())
+    take_block(size, alignment, Outlook::of(size, false)).map_or(ptr::null_mut(), |new| new.span.payload().as_ptr())
 }
 
 #[inline(never)]
 pub fn allocate_zeroed(size: usize, alignment: usize) -> *mut u8 {
-    let outlook = if recycle::callocs_are_sparse() { Outlook::Sparse } else { Outlook::Plain };
-    let Some(New { span, dirty }) = take_block(size, alignment, outlook) else { return ptr::null_mut() };
+    let Some(New { span, dirty }) = take_block(size, alignment, Outlook::of(size, true)) else {
+        return ptr::null_mut();
+    };
     // SAFETY: the block is new, and ends on a line.
     let written = unsafe { zeros::clear(dirty.clip(Extent::at(span.base(), size.next_multiple_of(LINE)))) };
     span.update_history(|history| history.may_be_sparse = written <= size / 16);

@@ -7,6 +7,7 @@
 //!
 //! Each function fails with a null pointer, and leaves `errno` alone.
 
+mod allowance;
 mod backing;
 mod bin;
 mod block;

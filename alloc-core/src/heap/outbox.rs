@@ -2,14 +2,17 @@
 
 use super::bin::refuse_repeat;
 use super::block::Block;
-use super::classes::CLASSES;
+use super::classes::{CLASSES, Class};
 use super::tag::Tag;
+use crate::os::KIB;
 use core::cell::Cell;
 
 const PARCELS: usize = 128;
 /// No other thread can reach the blocks here, so batches start at one block, and grow by one for this many parcels.
 /// A thread that frees a little and then sleeps holds next to nothing back.
 const PARCELS_FOR_A_BLOCK: usize = 16;
+/// The most that may wait in all parcels together.
+const MOST_BYTES: usize = 512 * KIB;
 
 /// A chain of blocks for one inbox.
 #[derive(Default)]
@@ -25,6 +28,8 @@ struct Parcel {
 /// All zeros is an empty outbox.
 pub struct Outbox {
     parcels_begun: Cell<usize>,
+    /// What the open parcels may come to hold.
+    promised_bytes: Cell<usize>,
     parcels: [Parcel; PARCELS],
 }
 
@@ -40,16 +45,20 @@ impl Outbox {
         block.set_next(parcel.first.replace(Some(block)));
         parcel.room.set(parcel.room.get() - 1);
         if parcel.room.get() == 0 {
-            parcel.send();
+            self.send(parcel);
         }
     }
 
     #[inline(never)]
     fn begin(&self, parcel: &Parcel, block: Block, addressee: Tag) {
-        parcel.send();
+        self.send(parcel);
         addressee.inbox().refuse_repeat(block);
         let earned = 1 + self.parcels_begun.replace(self.parcels_begun.get() + 1) / PARCELS_FOR_A_BLOCK;
-        parcel.batch.set(earned.min(CLASSES[addressee.class()].batch.into()) as u16);
+        let Class { size, batch, .. } = CLASSES[addressee.class()];
+        let affordable = (MOST_BYTES - self.promised_bytes.get()) / 8 / size as usize;
+        let waiting = affordable.min(earned.min(batch.into()) - 1);
+        self.promised_bytes.set(self.promised_bytes.get() + waiting * size as usize);
+        parcel.batch.set(waiting as u16 + 1);
         parcel.room.set(parcel.batch.get());
         parcel.addressee.set(Some(addressee));
         parcel.last.set(Some(block));
@@ -58,18 +67,18 @@ impl Outbox {
     /// No lock may be held.
     pub fn send_all(&self) {
         if self.parcels_begun.get() > 0 {
-            self.parcels.iter().for_each(Parcel::send);
+            self.parcels.iter().for_each(|parcel| self.send(parcel));
         }
     }
-}
 
-impl Parcel {
     #[inline]
-    fn send(&self) {
-        if let (Some(addressee), Some(first), Some(last)) = (self.addressee.get(), self.first.get(), self.last.get()) {
-            self.addressee.set(None);
-            self.first.set(None);
-            addressee.deliver(first, last, (self.batch.get() - self.room.get()).into());
+    fn send(&self, parcel: &Parcel) {
+        if let (Some(addressee), Some(first), Some(last)) =
+            (parcel.addressee.take(), parcel.first.take(), parcel.last.get())
+        {
+            let promised = usize::from(parcel.batch.get() - 1) * CLASSES[addressee.class()].size as usize;
+            self.promised_bytes.set(self.promised_bytes.get() - promised);
+            addressee.deliver(first, last, (parcel.batch.get() - parcel.room.get()).into());
         }
     }
 }

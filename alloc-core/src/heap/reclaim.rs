@@ -3,17 +3,18 @@
 //! A thread that needs new memory first visits some heaps, the next in turn, and more of them the more that it needs. So
 //! the whole heap cannot grow by more than a little for each thread before every heap has been visited twice.
 
-use super::backing::Eviction;
+use super::backing::{Backing, Eviction};
+use super::checked;
 use super::heap_pool;
 use super::span_cache;
 use super::span_lists::Refill;
 use super::tag::Tag;
 use super::thread_heap::ThreadHeap;
-use crate::os::{Isolated, KIB, MIB, numa, pages};
+use crate::os::{Isolated, KIB, MIB, numa};
 use crate::span::policy::Policy;
 use crate::span::purge::Purge;
 use crate::span::store::Taken;
-use crate::span::{Purpose, Request, take};
+use crate::span::{Purpose, Request, decay, take};
 use core::cell::Cell;
 use core::ptr;
 use core::sync::atomic::AtomicPtr;
@@ -66,6 +67,10 @@ pub fn before_growth(own: &ThreadHeap, request: &Request, tag: Option<Tag>) -> O
         numa::survey();
         own.sweep();
         heap_pool::flush_idle();
+        if own.backing.mark_stale_classes() {
+            own.restart_countdown();
+            decay::hasten();
+        }
     }
     numa::observe();
     // A span that will be cached comes again and again, so others that are in use must stay beside it.
@@ -95,16 +100,23 @@ pub fn take_any(own: Option<&ThreadHeap>, request: &Request) -> Option<Taken> {
 pub fn old(policy: &Policy) {
     heap_pool::flush_idle();
     heap_pool::all().for_each(|heap| heap.visit(Eviction::Old, policy));
+    purge_with(Purge::begin_unasked, Backing::take_stale_classes);
 }
 
 /// Gives back the free pages in every heap's spans that are in use, and returns how many bytes that was.
 pub fn purge() -> usize {
+    purge_with(Purge::begin, Backing::classes_in_use)
+}
+
+fn purge_with<Classes: Iterator<Item = usize>>(
+    begin: fn() -> Option<Purge>,
+    classes: fn(&'static Backing) -> Classes,
+) -> usize {
     // The checked mode keeps a mark in each free block.
-    let Some(purge) = (!super::checked::is_on() && !pages::is_called_back()).then(Purge::begin).flatten() else {
-        return 0;
-    };
-    let backings = heap_pool::all().map(|heap| &heap.backing).filter(|backing| !backing.is_abandoned());
-    backings.map(|backing| backing.classes_in_use().map(|class| backing.purge(&purge, class)).sum::<usize>()).sum()
+    let backings =
+        heap_pool::all().map(|heap| &heap.backing).filter(|backing| !backing.is_abandoned() && !checked::is_on());
+    let each_class = backings.flat_map(|backing| classes(backing).map(move |class| (backing, class)));
+    each_class.map_while(|(backing, class)| Some(backing.purge(&begin()?, class))).sum()
 }
 
 /// Leaves no free memory with any heap, but for what is in other threads' bins and outboxes.

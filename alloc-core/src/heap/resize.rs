@@ -8,8 +8,8 @@ use crate::os::{Extent, SLICE, text};
 use crate::span::{Span, State, map, recycle, relocate, store};
 use core::ptr;
 
-/// A large block can grow in place, so a block that is being resized is one from this size on.
-const RESIZED_AS_LARGE: usize = MAX_SMALL / 2;
+/// A large block can grow in place, so a block that is growing is one from this size on.
+const GROWS_AS_LARGE: usize = MAX_SMALL / 2;
 
 /// Returns the block with at least `size` bytes and this alignment, or null with the block as it was.
 ///
@@ -51,7 +51,8 @@ unsafe fn reallocate_large(pointer: *mut u8, size: usize, alignment: usize) -> *
     if span.state() == State::Large && address != span.base() {
         text::misuse(address, "realloc of a pointer into the middle of a block");
     }
-    let stays_large = span.state() == State::Large && (size > RESIZED_AS_LARGE || alignment > SLICE);
+    let is_best_large = size > MAX_SMALL || (size > GROWS_AS_LARGE && size >= usable / 4 * 3) || alignment > SLICE;
+    let stays_large = span.state() == State::Large && is_best_large;
     if stays_large
         && address.is_multiple_of(alignment)
         && let Some(resized) = resize_large(span, size, alignment)
@@ -114,7 +115,7 @@ unsafe fn copy_to_new(pointer: *mut u8, usable: usize, size: usize, alignment: u
 #[inline(never)]
 unsafe fn copy_pages(old: *mut u8, length: usize, size: usize, alignment: usize) -> *mut u8 {
     let source = Extent::at(old.expose_provenance(), length.next_multiple_of(LINE));
-    let (new, dirty) = if size > RESIZED_AS_LARGE {
+    let (new, dirty) = if size > MAX_SMALL || (size > GROWS_AS_LARGE && size > length) {
         let Some(new) = large::take_block(size, alignment, large::Outlook::Growing) else { return ptr::null_mut() };
         (new.span.payload().as_ptr(), new.dirty)
     } else {

@@ -86,6 +86,11 @@ impl SpanLists {
         }
     }
 
+    /// Judged by the span that will be used last.
+    pub fn may_gain_by_purge(&self, class: usize) -> bool {
+        self.with_room[class].back().get().is_some_and(|span| !span.is_purged.get())
+    }
+
     /// Takes all the free blocks out of the first span that a purge may gain by, with no write to any of them. Each span
     /// that is passed over goes to the back, and counts against `looks`.
     pub fn take_to_purge(&mut self, class: usize, looks: &mut usize) -> Option<(&'static Span, FreeBitmap)> {
@@ -125,14 +130,16 @@ impl SpanLists {
         span.used.set(0);
         span.carved.set(0);
         span.is_purged.set(false);
-        self.add(span, tag);
+        // It is to be used first, even if another thread has just given an older one room.
+        self.claim(span, tag).push_front(span);
     }
 
-    fn add(&mut self, span: &'static Span, tag: Tag) {
+    /// Makes a span this heap's, and returns the list for it.
+    fn claim(&mut self, span: &'static Span, tag: Tag) -> &mut SpanQueue {
         map::set_tag(span, tag.raw());
         self.owned[tag.class()] += 1;
         self.free[tag.class()] += u32::from(span.capacity.get() - span.used.get());
-        self.with_room[tag.class()].push_back(span);
+        &mut self.with_room[tag.class()]
     }
 
     /// How many spans a class has, and how many of their blocks are free.
@@ -150,7 +157,7 @@ impl SpanLists {
             let Some(span) = cursor.get() else { break };
             if !has_thread || (span.used.get() <= span.capacity.get() / 2 && !cursor.peek_prev().is_null()) {
                 let span = cursor.remove().expect("the cursor is at a span");
-                self.add(span, tag);
+                self.claim(span, tag).push_back(span);
                 donor.owned[tag.class()] -= 1;
                 donor.free[tag.class()] -= u32::from(span.capacity.get() - span.used.get());
                 found = true;

@@ -1,9 +1,10 @@
 //! One thread's bins, and how they are filled and emptied.
 
+use super::allowance::Allowance;
 use super::backing::{Backing, Eviction};
 use super::bin::Bin;
 use super::block::Block;
-use super::classes::{CLASS_COUNT, CLASSES, PAGE, SHORT_CLASSES, class_of};
+use super::classes::{CLASS_COUNT, CLASSES, SHORT_CLASSES, class_of};
 use super::outbox::Outbox;
 use super::span_lists::Refill;
 use super::tag::Tag;
@@ -63,16 +64,11 @@ impl Bins {
     }
 }
 
-/// What a thread's bins may hold grows by this each time that one of them is filled or emptied. No other thread can reach
-/// a bin, so a thread that does a little and then sleeps must not have much there.
-const ALLOWANCE_FOR_A_SLOW_PATH: usize = 64;
-
 /// All zeros is a new heap. One thread owns it at a time; others use only its backing, its links and its atomics.
 #[repr(C, align(16384))]
 pub struct ThreadHeap {
     bins: Bins,
-    /// The bytes by which the bins' limits may still rise.
-    allowance: Cell<usize>,
+    allowance: Allowance,
     /// The coarse time of the last look at the clock, and the number of frees before that one.
     looked_at: Cell<u64>,
     countdown_start: Cell<isize>,
@@ -95,7 +91,7 @@ impl ThreadHeap {
         // SAFETY: every field is valid as zeros.
         let heap = unsafe { meta::leak_zeroed::<Self>() }?;
         ptr::from_ref(heap).expose_provenance();
-        heap.allowance.set(allowance);
+        heap.allowance.add(allowance);
         Some(heap)
     }
 
@@ -139,9 +135,10 @@ impl ThreadHeap {
         self.raise_limit(class);
         bin.was_refilled.set(true);
         let wanted = usize::from((bin.limit.get() / 2).max(CLASSES[class].blocks_in_page));
+        let longest_chain = if class < SHORT_CLASSES { 8 * wanted } else { 4 * usize::from(bin.limit.get()) };
         let refill = match self.backing.inbox(class).take() {
             // The bin takes the chain without a walk, unless that would put too much out of other threads' reach.
-            Some((first, count)) if count <= 8 * wanted => Refill { first, is_zeroed: false },
+            Some((first, count)) if count <= longest_chain => Refill { first, is_zeroed: false },
             mail => match self.backing.take_blocks(tag, wanted, mail.map(|(first, _)| first)) {
                 Some(refill) => refill,
                 None => return self.grow_and_pop(class),
@@ -153,34 +150,23 @@ impl ThreadHeap {
     #[inline]
     fn fill_and_pop(&self, class: usize, refill: Refill) -> Option<Refill> {
         let bin = &self.bins.by_class[class];
+        if class >= SHORT_CLASSES && bin.limit.get() == 0 {
+            // A block that is popped leaves room for itself, which this bin has not earned.
+            debug_assert!(refill.first.next().is_none());
+            bin.add_to_balance(1);
+            return Some(refill);
+        }
         bin.replace(Some(refill.first));
         bin.pop().map(|_| refill)
     }
 
-    /// Doubles a bin's limit, as far as its class and the allowance go.
     #[inline]
     fn raise_limit(&self, class: usize) {
-        let (bin, layout) = (&self.bins.by_class[class], &CLASSES[class]);
-        let allowance = self.allowance.get() + ALLOWANCE_FOR_A_SLOW_PATH;
-        self.allowance.set(allowance);
-        if bin.limit.get() < layout.max_bin_limit && allowance >= layout.size as usize && !stagger::is_shunned(class) {
-            // Arrays have many classes, and each spare block is pages, so only a busy bin gets more than one.
-            bin.slow_paths.set(bin.slow_paths.get().wrapping_add(1));
-            if layout.size as usize >= PAGE && bin.limit.get() > 0 && bin.slow_paths.get() != 0 {
-                return;
-            }
-            let wanted = (layout.max_bin_limit - bin.limit.get()).min(bin.limit.get().max(layout.blocks_in_page));
-            let added = (allowance / layout.size as usize).min(wanted.into());
-            self.allowance.set(allowance - added * layout.size as usize);
-            bin.limit.set(bin.limit.get() + added as u16);
-        }
+        self.allowance.raise_limit(&self.bins.by_class[class], class, self.links.is_early());
     }
 
     fn lower_limit(&self, class: usize, limit: u16) {
-        let bin = &self.bins.by_class[class];
-        let removed = bin.limit.get().saturating_sub(limit);
-        bin.limit.set(bin.limit.get() - removed);
-        self.allowance.set(self.allowance.get() + usize::from(removed) * CLASSES[class].size as usize);
+        self.allowance.lower_limit(&self.bins.by_class[class], class, limit);
     }
 
     /// Allocates a block when none of this heap's spans of its class has any.
@@ -188,7 +174,7 @@ impl ThreadHeap {
     fn grow_and_pop(&self, class: usize) -> Option<Refill> {
         let (bin, tag) = (&self.bins.by_class[class], self.tag(class));
         let borrow = || {
-            let lender = self.backing.find_lender(class, bin.limit.get() > 1)?;
+            let lender = self.backing.find_lender(class, bin.limit.get() > u16::from(self.links.is_early()))?;
             bin.lender.set(if class < SHORT_CLASSES { lender as u8 } else { 0 });
             self.refill_and_pop(lender)
         };
@@ -197,12 +183,17 @@ impl ThreadHeap {
         if prefers_loan && let Some(borrowed) = borrow() {
             return Some(borrowed);
         }
-        let serial = bin.spans_begun.replace(bin.spans_begun.get().wrapping_add(1)).into();
-        let length = match self.backing.begin_cached_span(tag, serial) {
+        let serial: usize = bin.spans_begun.replace(bin.spans_begun.get().wrapping_add(1)).into();
+        // Many a thread uses only a page of such a span, and its bin then keeps all of it, so the rest must not be resident.
+        let is_new_to_class = class < SHORT_CLASSES && serial < 2 && !self.links.is_early();
+        let cached = if is_new_to_class { Err(SLICE) } else { self.backing.begin_cached_span(tag, serial) };
+        let length = match cached {
             Ok(refill) => return self.fill_and_pop(class, refill),
             Err(length) => length,
         };
-        let (purpose, placement, is_dense) = (Purpose::Small, Placement::Local, CLASSES[class].is_dense());
+        self.allowance.note_span(class, length);
+        let placement = if is_new_to_class { Placement::Unplaced } else { Placement::Local };
+        let (purpose, is_dense) = (Purpose::Small, CLASSES[class].is_dense());
         let request = Request { length, alignment: SLICE, room: 0, purpose, node: self.node(), placement, is_dense };
         let begin = |taken: Taken| {
             taken.span.update_history(|history| history.was_all_zeros = taken.dirty.is_empty());
@@ -283,6 +274,10 @@ impl ThreadHeap {
         self.bins.countdown.set(self.countdown_start.get());
         if !is_fast && decay::is_running() && now.saturating_sub(self.swept_at.get()) >= decay::period() {
             self.swept_at.set(now);
+            // The bins that are busy now win their limits back.
+            self.backing
+                .classes_in_use()
+                .for_each(|class| self.lower_limit(class, self.bins.by_class[class].limit.get() / 2));
             self.sweep();
         }
         if decay::is_due(now) {

@@ -13,7 +13,7 @@ use crate::os::limits::{self, HugePages};
 use crate::os::order::{Rank, Ranked};
 use crate::os::pages::{self, HUGE_PAGE};
 use crate::os::settings::HUGE_PAGES;
-use crate::os::{Extent, GIB, Isolated, KIB, Lock, MIB, fork, touched};
+use crate::os::{Extent, GIB, Isolated, KIB, Lock, MIB, SLICE, fork, touched};
 use core::sync::atomic::Ordering::Relaxed;
 
 /// A page's record in the address map has these two flags, and its debt in samples.
@@ -95,6 +95,10 @@ impl Ledger {
         }
         self.unaudited[(self.oldest + self.count) % QUEUE_LENGTH] = page;
         self.count += 1;
+    }
+
+    fn queued(&self, place: usize) -> usize {
+        self.unaudited[(self.oldest + place) % QUEUE_LENGTH]
     }
 
     fn dequeue(&mut self) -> Option<usize> {
@@ -227,6 +231,27 @@ fn audit(wanted: usize) {
     ledger.proven = resident.saturating_sub(ledger.debt);
 }
 
+/// For a process that has shrunk to about this size: takes back the advice that it could no longer have on credit.
+pub(super) fn call_in_credit(resident: usize) {
+    let mut allowed = resident / SHARE + FREE_CREDIT;
+    let count = Some(LEDGER.lock()).filter(|ledger| ledger.debt > allowed).map_or(0, |ledger| ledger.count);
+    for place in 0..count {
+        let page = LEDGER.lock().queued(place);
+        if record(page) & ADVISED == 0 || map::span_at(page).is_none() {
+            continue;
+        }
+        match allowed.checked_sub(usize::from(record(page) & DEBT) * SAMPLE_BYTES) {
+            Some(rest) => allowed = rest,
+            None => {
+                // An audit may have mapped the kernel's huge page of zeros, which a write would copy whatever the
+                // advice. Advice on a part splits it.
+                pages::advise_huge(Extent::at(page, SLICE), false);
+                withdraw(Extent::at(page, SLICE));
+            }
+        }
+    }
+}
+
 /// Takes the advice off a range, and off the rest of each huge page that it touches, whoever gave it. Else khugepaged
 /// would fill in what has gone back. The debts stay, as the pages that remain are as sparse as before.
 pub(super) fn withdraw(range: Extent) {
@@ -238,7 +263,7 @@ pub(super) fn withdraw(range: Extent) {
     }
     drop(ledger);
     // The heap's own part of a huge page may end before the page does.
-    let is_ours = |end: Extent| end.steps(crate::os::SLICE).all(|slice| map::span_at(slice).is_some());
+    let is_ours = |end: Extent| end.steps(SLICE).all(|slice| map::span_at(slice).is_some());
     let start = if is_ours(Extent { end: range.start, ..whole }) { whole.start } else { range.start };
     let end = if is_ours(Extent { start: range.end, ..whole }) { whole.end } else { range.end };
     pages::advise_huge(Extent { start, end }, false);

@@ -3,8 +3,8 @@
 //! A domain may register a window that reaches over free blocks, and no page may leave from under it. So a purge begins
 //! only in a process that has never had a domain, and no window is widened while one is running.
 
-use super::{FreeBitmap, Span, huge_pages};
-use crate::os::{Extent, Isolated, pages};
+use super::{FreeBitmap, Span, holder, huge_pages};
+use crate::os::{Extent, Isolated, pages, settings};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -29,8 +29,13 @@ pub struct Purge(());
 
 impl Purge {
     pub fn begin() -> Option<Self> {
-        let allowed = |state| (state & FORBIDDEN == 0).then_some(state + ONE_PURGE);
+        let allowed = |state| (state & FORBIDDEN == 0 && !pages::is_called_back()).then_some(state + ONE_PURGE);
         STATE.fetch_update(Relaxed, Relaxed, allowed).ok().map(|_| Self(()))
+    }
+
+    /// As [`begin`](Self::begin), outside a trim. The reasons are those of [`tidy_in_small_free`](super::release::tidy_in_small_free).
+    pub fn begin_unasked() -> Option<Self> {
+        (!settings::pages_must_stay() && holder::is_idle()).then(Self::begin)?
     }
 
     /// Discards the whole pages that only these blocks lie on, and returns how many bytes that was. No lock may be held.

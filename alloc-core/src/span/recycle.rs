@@ -17,11 +17,14 @@ pub const ALWAYS_KEPT_BELOW: usize = MIB;
 struct Habits {
     /// The two longest spans under [`HUGE`] that have been freed, the longer first.
     longest_freed: [AtomicUsize; 2],
-    callocs_are_sparse: AtomicBool,
+    /// For huge blocks from `malloc`, and for blocks from `calloc`: the last that was sampled had next to nothing in it.
+    are_sparse: [AtomicBool; 2],
 }
 
-static HABITS: Isolated<Habits> =
-    Isolated(Habits { longest_freed: [const { AtomicUsize::new(0) }; 2], callocs_are_sparse: AtomicBool::new(false) });
+static HABITS: Isolated<Habits> = Isolated(Habits {
+    longest_freed: [const { AtomicUsize::new(0) }; 2],
+    are_sparse: [const { AtomicBool::new(false) }; 2],
+});
 
 /// Whether a block of this length is to arrive with none of its pages placed. Lengths that the program has freed twice
 /// are taken for its temporaries. glibc draws the same line, with its moving threshold for `mmap`.
@@ -33,9 +36,9 @@ pub fn arrives_unplaced(length: usize) -> bool {
         && !settings::pages_must_stay()
 }
 
-/// Whether the last block from `calloc` that was sampled had next to nothing in it.
-pub fn callocs_are_sparse() -> bool {
-    HABITS.callocs_are_sparse.load(Relaxed)
+#[inline]
+pub fn is_likely_sparse(size: usize, is_from_calloc: bool) -> bool {
+    (is_from_calloc || size >= HUGE) && HABITS.are_sparse[usize::from(is_from_calloc)].load(Relaxed)
 }
 
 /// For a large block that its owner has just given up. It sets the span's node, and `goes_back` in its history. No lock
@@ -97,10 +100,8 @@ fn is_sparse(span: &Span) -> bool {
         return false;
     }
     // Scanning a page costs about a sixteenth of faulting one in. A habit needs less evidence than a first case.
-    let samples = if history.may_be_sparse && callocs_are_sparse() { 4 } else { 16 };
+    let samples = if is_likely_sparse(span.len(), history.may_be_sparse) { 4 } else { 16 };
     let is_sparse = touched::sample(span.payload(), samples).take_while(|&is_written| !is_written).count() == samples;
-    if history.may_be_sparse {
-        HABITS.callocs_are_sparse.store(is_sparse, Relaxed);
-    }
+    HABITS.are_sparse[usize::from(history.may_be_sparse)].store(is_sparse, Relaxed);
     is_sparse
 }

@@ -5,7 +5,7 @@
 use super::descriptor::Fate;
 pub use super::policy::Policy;
 use super::store::{self, Store};
-use super::{Span, State, decay, grow, holder, huge_pages, map, policy};
+use super::{HUGE, Span, State, decay, grow, holder, huge_pages, map, policy};
 use crate::os::numa::Node;
 use crate::os::{Extent, MIB, SLICE, pages, settings, touched};
 
@@ -13,6 +13,9 @@ impl Store {
     /// Takes back a large block. One that is beyond the bound by itself goes back whole.
     pub fn give_large(&mut self, span: &'static Span, state: State, policy: &Policy) -> &'static Span {
         let goes_back = state == State::Dirty && span.history.get().goes_back && policy.keep != usize::MAX;
+        if span.len() < HUGE {
+            self.longest_freed = self.longest_freed.max(span.len());
+        }
         // Whatever held it has had its say.
         span.set_held(false);
         let fate = if goes_back || span.len() > policy.keep { Fate::Due } else { Fate::Kept };
@@ -42,7 +45,8 @@ impl Store {
         // More than this is kept only if holes are not being reused, and they would pile up.
         let reusable = (self.peak_used_bytes / 4 * 5 + 8 * MIB).saturating_sub(self.used_bytes());
         // More than this was mostly never touched. Reusing it would fault in new pages while resident ones lie free.
-        let warm = self.resident_bytes.saturating_add(self.free.held_bytes() + self.used_bytes() / 2 + 8 * MIB);
+        let scratch = (2 * self.longest_freed).max(8 * MIB);
+        let warm = self.resident_bytes.saturating_add(self.free.held_bytes() + self.used_bytes() / 2 + scratch);
         let own_bound = if policy.follows_heap { reusable.min(warm) } else { usize::MAX };
         policy.keep.saturating_sub(self.granted_bytes).min(own_bound)
     }
@@ -151,7 +155,12 @@ fn release_surplus() -> usize {
     }
     // Too low a figure only brings on another reading.
     let mut store = store::lock();
-    store.resident_bytes = store.resident_bytes.saturating_sub(released);
+    let resident = store.resident_bytes.saturating_sub(released);
+    store.resident_bytes = resident;
+    drop(store);
+    if released >= decay::NEGLIGIBLE {
+        huge_pages::call_in_credit(resident);
+    }
     released
 }
 
@@ -240,5 +249,11 @@ fn unmap(span: &'static Span) -> bool {
     store.mapped_bytes -= range.len();
     store.recycle(span);
     grow::note_vacancy(range);
+    // A mapping is rounded up, and its clean end must not outlive the block for which it was made.
+    let is_left_over = |other: &&Span| other.state() == State::Clean && is_worth_unmapping(other);
+    let left_over = [range.start - 1, range.end].map(|beside| map::span_at(beside).filter(is_left_over));
+    left_over.iter().flatten().for_each(|other| store.withdraw(other, State::InTransit));
+    drop(store);
+    left_over.into_iter().flatten().for_each(|other| _ = unmap_clean(other));
     true
 }

@@ -25,7 +25,7 @@ impl Purpose {
 pub enum Placement {
     /// Those of the node that asks.
     Local,
-    /// None, but for registered ones: the program's first touch is to choose each page's node.
+    /// None, but for registered ones: the program's first touch is to decide whether and where each page exists.
     Unplaced,
     Anywhere,
 }
@@ -49,6 +49,7 @@ impl Request {
     pub(super) fn resident_states(&self) -> &'static [State] {
         match (self.purpose, self.placement) {
             (Purpose::Large, Placement::Unplaced) => &[State::Held],
+            (_, Placement::Unplaced) => &[],
             (Purpose::Large, _) => &[State::Held, State::Dirty],
             _ => &[State::Dirty],
         }

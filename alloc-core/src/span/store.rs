@@ -23,6 +23,8 @@ pub struct Store {
     pub(super) peak_used_bytes: usize,
     /// What the process had in memory at the last release, or less; the maximum if it cannot tell.
     pub(super) resident_bytes: usize,
+    /// The longest block under [`HUGE`] that has been freed. However sparse, it may be a buffer that comes and goes.
+    pub(super) longest_freed: usize,
     /// What the threads' caches may keep, which counts against the bound on kept memory.
     pub(super) granted_bytes: usize,
     /// The sum of the spans' `inherited`.
@@ -43,6 +45,7 @@ static STORE: Isolated<Lock<Store>> = Isolated(Lock::new(Store {
     mapped_bytes: 0,
     peak_used_bytes: 0,
     resident_bytes: 0,
+    longest_freed: 0,
     granted_bytes: 0,
     inherited_bytes: 0,
     acquisitions: 0,

@@ -51,6 +51,19 @@ CASE(a_trim_returns_the_pages_between_survivors) {
     }
 }
 
+/* No size can borrow from the smaller ones before it. */
+CASE(survivors_do_not_add_up_as_the_sizes_rise) {
+    enum { PHASE = 64 * MIB };
+    for (size_t size = 200; size < 10 * KIB; size *= 2) {
+        void *list = fill(size, PHASE), *next;
+        for (size_t i = 0; list; list = next, i++) {
+            next = *(void **)list;
+            if (i % (8 * page_size() / size + 1)) free(list);
+        }
+    }
+    EXPECT_THAT(status_bytes("VmHWM"), <, PHASE * 9 / 2);
+}
+
 static void *replace_blocks_and_trim(void *seed) {
     static _Atomic(unsigned char *) shared[4096];
     uint64_t state = (uintptr_t)seed;

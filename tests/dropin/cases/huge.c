@@ -51,6 +51,19 @@ CASE(realloc_of_a_huge_block_does_not_copy_it) {
     EXPECT(realloc(block, 300 * MIB) == block);
 }
 
+CASE(a_huge_block_that_comes_and_goes_leaves_nothing_mapped) {
+    free(malloc(300 * MIB));
+    size_t mappings = mapping_count(), mapped = status_bytes("VmSize");
+    for (size_t round = 0; round < 500; round++) {
+        char *block = round % 2 ? calloc(1, 64000000 + round) : malloc(300000000 + round * 100000);
+        block[0] = 1;
+        free(block);
+    }
+    malloc_trim(0);
+    EXPECT_THAT(mapping_count(), <, mappings + 10);
+    EXPECT_THAT(status_bytes("VmSize"), <, mapped + 16 * MIB);
+}
+
 CASE(a_fragmented_heap_has_few_mappings) {
     enum { BLOCKS = 20000 };
     static char *blocks[BLOCKS];

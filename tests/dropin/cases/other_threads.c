@@ -88,6 +88,26 @@ CASE(it_does_not_use_up_a_limited_address_space) {
     in_every_way(expect_room_for_a_large_block);
 }
 
+static pthread_barrier_t has_worked;
+
+static void *use_one_block_at_a_time(void *seed) {
+    uint64_t state = (uintptr_t)seed;
+    for (int call = 0; call < 2000; call++) free(written(16 + next_random(&state) % 100000));
+    for (pthread_barrier_wait(&has_worked);; pause()) continue;
+    return NULL;
+}
+
+CASE(a_thread_that_has_used_every_size_keeps_little) {
+    enum { THREADS = 64 };
+    size_t before = resident();
+    pthread_t thread;
+    EXPECT_EQ(pthread_barrier_init(&has_worked, NULL, THREADS + 1), 0);
+    for (size_t i = 0; i < THREADS; i++) EXPECT(!pthread_create(&thread, NULL, use_one_block_at_a_time, (void *)i));
+    pthread_barrier_wait(&has_worked);
+    malloc_trim(0);
+    EXPECT_THAT(resident(), <, before + 8 * MIB + THREADS * 64 * page_size());
+}
+
 /* Each size stays in use a little, so its bin never looks idle. */
 CASE(a_busy_thread_does_not_hoard_what_comes_home) {
     size_t before = resident();

@@ -59,6 +59,15 @@ CASE(a_dense_heap_asks_for_huge_pages_until_its_memory_goes_back) {
     EXPECT_EQ(advised_in_hundred(), 0);
 }
 
+CASE(advice_on_credit_ends_with_the_memory_that_earned_it) {
+    need_huge_pages();
+    char *earner = written(400 * MIB), *buffers[100];
+    for (size_t i = 0; i < COUNT(buffers); i++) buffers[i] = malloc(3 * MIB);
+    free(earner);
+    for (size_t i = 0; i < COUNT(buffers); i++) buffers[i][0] = buffers[i][2 * MIB] = 1;
+    EXPECT_THAT(resident(), <, 16 * MIB);
+}
+
 /* io_uring charges for the whole of a huge page. */
 CASE(a_user_registers_small_buffers_under_the_usual_memlock_limit) {
     struct iovec buffers[64];

@@ -4,8 +4,10 @@
 //! it. The spans are under the heap's own lock, which comes before the store's. Its thread is nearly always the only one
 //! to take it, and never does on a fast path.
 
+mod purging;
+
 use super::block::Block;
-use super::classes::{CLASS_COUNT, CLASSES};
+use super::classes::CLASS_COUNT;
 use super::inbox::Inbox;
 use super::lending;
 use super::shelf::Shelf;
@@ -13,10 +15,9 @@ use super::span_cache::{self, SpanCache};
 use super::span_lists::{Refill, SpanLists};
 use super::tag::Tag;
 use crate::os::order::{Rank, Ranked};
-use crate::os::{Guard, KIB, Lock, clock, fork, text};
+use crate::os::{Guard, Lock, clock, fork, text};
 use crate::span::policy::{self, Policy};
-use crate::span::purge::Purge;
-use crate::span::{FreeBitmap, Span, State, decay, map, store};
+use crate::span::{Span, State, decay, map, store};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
@@ -40,6 +41,8 @@ struct Inboxes([Inbox; CLASS_COUNT]);
 pub struct Backing {
     /// A bit for each class of which the heap has ever had a span.
     classes_in_use: [AtomicU64; CLASS_COUNT.div_ceil(64)],
+    /// A bit for each class that had many free blocks, of no use to others, while the heap grew.
+    stale_classes: [AtomicU64; CLASS_COUNT.div_ceil(64)],
     has_grant: AtomicBool,
     /// In a forked child that lacks some of the parent's pages: no list of this heap's may be followed again.
     is_abandoned: AtomicBool,
@@ -68,8 +71,7 @@ impl Backing {
     }
 
     pub fn classes_in_use(&self) -> impl Iterator<Item = usize> {
-        let words = self.classes_in_use.iter().enumerate();
-        words.flat_map(|(index, word)| span_cache::ones(word.load(Relaxed).into()).map(move |bit| index * 64 + bit))
+        classes_in(self.classes_in_use.iter().map(|word| word.load(Relaxed)))
     }
 
     fn uses(&self, class: usize) -> bool {
@@ -252,38 +254,6 @@ impl Backing {
         }
     }
 
-    /// Gives back the free pages in a class's spans, and returns how many bytes that was. No lock may be held.
-    pub fn purge(&self, purge: &Purge, class: usize) -> usize {
-        const WORTHWHILE: usize = 256 * KIB;
-        let stock = self.spans.lock().lists.stock(class);
-        let mut looks = if stock.free_blocks * CLASSES[class].size as usize >= WORTHWHILE { stock.spans } else { 0 };
-        let taken = core::iter::from_fn(|| self.spans.lock().lists.take_to_purge(class, &mut looks));
-        let purge_one = |(span, blocks): (&'static Span, FreeBitmap)| {
-            // SAFETY: the blocks are out of the span, and a span with a foreign region has a watch.
-            let discarded = unsafe { purge.discard(span, &blocks) };
-            // Another heap may take the span over meanwhile, but only under its owner's lock.
-            let owner = || Tag::at(span.start()).expect("the span has blocks in use");
-            while !Self::return_purged(owner(), span, &blocks) {}
-            discarded
-        };
-        taken.map(purge_one).sum()
-    }
-
-    /// False if the span is no longer that heap's.
-    fn return_purged(tag: Tag, span: &'static Span, blocks: &FreeBitmap) -> bool {
-        let backing = &tag.owner().backing;
-        let mut spans = backing.spans.lock();
-        let is_owner = Tag::at(span.start()) == Some(tag);
-        if is_owner {
-            spans.lists.return_purged(tag.class(), span, blocks);
-            if span.used.get() == 0 {
-                spans.retire(span);
-            }
-        }
-        backing.unlock(spans);
-        is_owner
-    }
-
     pub fn cached_bytes(&self) -> usize {
         if self.has_grant.load(Relaxed) && !self.is_abandoned() {
             self.spans.lock().cache.bytes() + self.shelf.bytes()
@@ -303,6 +273,10 @@ impl Backing {
             spans.cache.validate();
         }
     }
+}
+
+fn classes_in(words: impl Iterator<Item = u64>) -> impl Iterator<Item = usize> {
+    words.enumerate().flat_map(|(index, word)| span_cache::ones(word.into()).map(move |bit| index * 64 + bit))
 }
 
 impl Spans {

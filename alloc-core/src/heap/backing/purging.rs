@@ -1,0 +1,68 @@
+//! Which of a heap's spans are purged, and how their free blocks are kept out of use meanwhile.
+
+use super::{Backing, classes_in};
+use crate::heap::classes::CLASSES;
+use crate::heap::tag::Tag;
+use crate::os::{KIB, MIB};
+use crate::span::purge::Purge;
+use crate::span::{FreeBitmap, Span};
+use core::sync::atomic::Ordering::Relaxed;
+
+impl Backing {
+    /// For a heap that is growing. If its spans have far more free than they are worth, it marks the classes that have
+    /// that, and says so.
+    pub fn mark_stale_classes(&self) -> bool {
+        const ALWAYS_TOLERATED: usize = 32 * MIB;
+        let spans = self.spans.lock();
+        let free_bytes = |class: usize| spans.lists.stock(class).free_blocks * CLASSES[class].size as usize;
+        let span_bytes = |class: usize| spans.lists.stock(class).spans * CLASSES[class].span_length(usize::MAX);
+        let is_stale =
+            |&class: &usize| free_bytes(class) > span_bytes(class) / 4 * 3 && spans.lists.may_gain_by_purge(class);
+        let stale: usize = self.classes_in_use().filter(is_stale).map(free_bytes).sum();
+        let in_use: usize =
+            self.classes_in_use().map(|class| span_bytes(class).saturating_sub(free_bytes(class))).sum();
+        let is_too_much = stale > ALWAYS_TOLERATED + in_use;
+        for class in self.classes_in_use().filter(|class| is_too_much && is_stale(class)) {
+            self.stale_classes[class / 64].fetch_or(1 << (class % 64), Relaxed);
+        }
+        is_too_much
+    }
+
+    pub fn take_stale_classes(&self) -> impl Iterator<Item = usize> {
+        classes_in(
+            self.stale_classes.iter().map(|word| if word.load(Relaxed) == 0 { 0 } else { word.swap(0, Relaxed) }),
+        )
+    }
+
+    /// Gives back the free pages in a class's spans, and returns how many bytes that was. No lock may be held.
+    pub fn purge(&self, purge: &Purge, class: usize) -> usize {
+        const WORTHWHILE: usize = 256 * KIB;
+        let stock = self.spans.lock().lists.stock(class);
+        let mut looks = if stock.free_blocks * CLASSES[class].size as usize >= WORTHWHILE { stock.spans } else { 0 };
+        let taken = core::iter::from_fn(|| self.spans.lock().lists.take_to_purge(class, &mut looks));
+        let purge_one = |(span, blocks): (&'static Span, FreeBitmap)| {
+            // SAFETY: the blocks are out of the span, and a span with a foreign region has a watch.
+            let discarded = unsafe { purge.discard(span, &blocks) };
+            // Another heap may take the span over meanwhile, but only under its owner's lock.
+            let owner = || Tag::at(span.start()).expect("the span has blocks in use");
+            while !Self::return_purged(owner(), span, &blocks) {}
+            discarded
+        };
+        taken.map(purge_one).sum()
+    }
+
+    /// False if the span is no longer that heap's.
+    fn return_purged(tag: Tag, span: &'static Span, blocks: &FreeBitmap) -> bool {
+        let backing = &tag.owner().backing;
+        let mut spans = backing.spans.lock();
+        let is_owner = Tag::at(span.start()) == Some(tag);
+        if is_owner {
+            spans.lists.return_purged(tag.class(), span, blocks);
+            if span.used.get() == 0 {
+                spans.retire(span);
+            }
+        }
+        backing.unlock(spans);
+        is_owner
+    }
+}
