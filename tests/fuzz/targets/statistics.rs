@@ -4,6 +4,9 @@
 #[allow(dead_code)]
 #[path = "../../../cli/src/commands/report/process.rs"]
 mod process;
+#[allow(dead_code)]
+#[path = "../../../cli/src/commands/report/spread.rs"]
+mod spread;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(process) = process::Process::parse(bytes) {

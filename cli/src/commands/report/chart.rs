@@ -1,6 +1,7 @@
 //! Draws a series as SVG: a line for the median, in a band from the lowest to the highest.
 
-use super::figures::{Spread, Unit};
+use super::figures::Unit;
+use super::spread::Spread;
 use super::timeline::{Point, Series};
 use maud::{Markup, html};
 

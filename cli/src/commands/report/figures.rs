@@ -2,7 +2,6 @@
 
 use super::process::Process;
 use crate::terminal::units::{self, MIB};
-use serde::Serialize;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Unit {
@@ -70,22 +69,6 @@ pub static FIGURES: [Figure; 12] = [
 
 pub fn hit_rate(hits: f64, misses: f64) -> Option<f64> {
     (hits + misses > 0.0).then(|| hits / (hits + misses))
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Spread {
-    pub min: f64,
-    pub median: f64,
-    pub max: f64,
-}
-
-impl Spread {
-    pub fn of(values: impl IntoIterator<Item = f64>) -> Option<Self> {
-        let mut values: Vec<f64> = values.into_iter().collect();
-        values.sort_unstable_by(f64::total_cmp);
-        let (&min, &max, count) = (values.first()?, values.last()?, values.len());
-        Some(Self { min, median: values[(count - 1) / 2].midpoint(values[count / 2]), max })
-    }
 }
 
 impl Figure {

@@ -10,6 +10,7 @@ mod folder;
 mod page;
 mod process;
 mod runs;
+mod spread;
 mod standouts;
 mod summary;
 mod text;

@@ -1,6 +1,6 @@
 //! One statistics file, as docs/statistics.md defines it. Every version that was ever written must keep opening.
 
-use super::figures::Spread;
+use super::spread::Spread;
 use rdmalloc_core::os::settings::{STATS_INTERVAL, UNLIMITED};
 use serde::Deserialize;
 use serde_json::error::Category;

@@ -1,7 +1,8 @@
 //! The ranks that are far on the bad side of the median.
 
-use super::figures::{Figure, Spread, Unit};
+use super::figures::{Figure, Unit};
 use super::process::Process;
+use super::spread::Spread;
 use crate::terminal::units::{a_few, count, several};
 use serde::Serialize;
 use std::collections::BTreeSet;

@@ -1,10 +1,11 @@
 //! All that a report says, in the shape of its JSON.
 
 use super::advice::{Advice, advise};
-use super::figures::{FIGURES, Figure, Spread, Unit};
+use super::figures::{FIGURES, Figure, Unit};
 use super::folder::Skipped;
 use super::process::Process;
 use super::runs::Run;
+use super::spread::Spread;
 use super::standouts::Standouts;
 use super::timeline::{self, Series};
 use crate::terminal::units::{a_few, seconds, several};

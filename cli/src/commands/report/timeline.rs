@@ -1,7 +1,8 @@
 //! Brings the ranks' samples onto one axis of time. Each rank counts from its own start, so clocks need not agree.
 
-use super::figures::{Spread, Unit, hit_rate};
+use super::figures::{Unit, hit_rate};
 use super::process::{Process, Sample};
+use super::spread::Spread;
 use serde::Serialize;
 
 const MOST_STEPS: usize = 120;
