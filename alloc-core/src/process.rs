@@ -8,6 +8,7 @@ use crate::{heap, register, statistics};
 pub fn start() {
     settings::load_at_last();
     heap::start();
+    register::prepare_for_fork();
     worker::sponsor();
     background::start_if_asked();
     statistics::start();

@@ -69,8 +69,8 @@ typedef struct {
 } rdmalloc_keys;
 
 /* Both return 0 or a positive errno value, run one at a time, and may call malloc and free.
- * ENOMEM, ENOSPC, EAGAIN, ENOBUFS, EINVAL and EPERM from reg mean "no room": rdmalloc evicts and
- * retries. Any other value is returned to the caller, and evicts nothing. */
+ * ENOMEM, ENOSPC, EAGAIN and ENOBUFS from reg mean "no room": rdmalloc evicts and retries. EINVAL evicts
+ * one region, which cures only a limit on regions. Any other value is returned to the caller, and evicts nothing. */
 typedef struct {
     size_t size;
     int (*reg)(void *context, void *addr, size_t length, unsigned access, rdmalloc_keys *keys);

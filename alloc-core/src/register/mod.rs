@@ -38,6 +38,7 @@ pub use inspect::{RegionInfo, heap_stats, query, regions, spans, stats, total_st
 pub use memory::chunks::Pool;
 pub use ops::{FrontDoor, Lease, invalidate, make_room};
 pub use sources::Foreign;
+pub(crate) use sources::prepare_for_fork;
 pub use state::Domain;
 pub(crate) use trim::apply_settings;
 pub use trim::trim;

@@ -1,6 +1,7 @@
 /* fork beside whatever else holds a lock around malloc. glibc passes these too. */
 #include "cases.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -15,6 +16,7 @@ static _Atomic bool stop;
 static void use_the_heap_there(void *unused) {
     (void)unused;
     use_the_heap();
+    malloc_trim(0);
     EXPECT_EQ(fflush(NULL), 0);
 }
 
@@ -61,6 +63,13 @@ static void *open_another_stream(void *unused) {
 }
 
 static void open_streams_on_a_thread(void *unused) { on_another_thread(open_another_stream, unused); }
+
+static void *ask_for_statistics(void *unused) {
+    while (!stop) mallinfo2();
+    return unused;
+}
+
+CASE(beside_statistics_on_other_threads) { fork_beside(ask_for_statistics, ask_for_statistics, NULL); }
 
 CASE(leaves_stdio_unlocked_in_both_processes) {
     for (int has_had_threads = 0; has_had_threads < 2; has_had_threads++) {

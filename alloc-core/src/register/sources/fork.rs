@@ -27,7 +27,8 @@ struct Done {
 static DONE: Isolated<Done> =
     Isolated(Done { has_handlers: AtomicBool::new(false), has_warned: AtomicBool::new(false) });
 
-pub(super) fn install() {
+/// Statistics and trims take the registry's lock even in a process that has no domain, so a constructor calls this.
+pub fn prepare_for_fork() {
     fork::register(Rank::Registry, across_fork);
 }
 

@@ -28,11 +28,13 @@ pub(super) fn freed(span: &'static Span, block: Extent) {
         free_beside_foreign(span);
     }
     let was_cut = span.extent() != block;
+    // A region from an earlier use may lie on the span and not on its staggered block, whose `free` then calls no backend.
+    let payload = span.payload();
+    let is_beside_regions = payload != block && !state::lock().regions().present(payload).has(Kinds::OWN_BOUNDED);
     let present = hold_back(span, span.extent());
     if !pages::is_called_back() {
-        do_due(
-            if present.has(Kinds::OWN_BOUNDED) { Permit::ALL_BACKENDS } else { Permit::NO_BACKEND }.releasing_pages(),
-        );
+        let is_registered = present.has(Kinds::OWN_BOUNDED) && !is_beside_regions;
+        do_due(if is_registered { Permit::ALL_BACKENDS } else { Permit::NO_BACKEND }.releasing_pages());
         if present.has(Kinds::FOREIGN) || was_cut {
             background::stay_for_decay();
         }

@@ -6,7 +6,7 @@ mod heap;
 mod time;
 
 pub use foreign::Foreign;
-pub use fork::protect_domains;
+pub use fork::{prepare_for_fork, protect_domains};
 pub use heap::foreign_reuses;
 
 use crate::register::memory::chunks;
@@ -29,7 +29,7 @@ static HOLDER: Holder = Holder {
 pub fn start() {
     if holder::get().is_none() {
         crate::heap::start();
-        fork::install();
+        prepare_for_fork();
         holder::install(&HOLDER);
     }
 }
