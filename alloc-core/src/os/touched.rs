@@ -56,7 +56,11 @@ mod tests {
             // SAFETY: the mapping is this test's.
             unsafe { Extent::at(page + 4000, 1).as_ptr().write_volatile(1) };
         }
-        assert_eq!(written(), 4);
+        // SAFETY: it is given nothing to copy.
+        let probe = || unsafe { libc::process_vm_readv(libc::getpid(), core::ptr::null(), 0, core::ptr::null(), 0, 0) };
+        // qemu-user lacks the call. There must then be no sample, rather than one that says "untouched".
+        let expected = if errno::checked(probe) == Err(libc::ENOSYS) { (0, 0) } else { (8, 4) };
+        assert_eq!((sample(range, 8).count(), written()), expected);
         // SAFETY: as above.
         assert_eq!(unsafe { libc::mprotect(range.as_ptr().cast(), range.len(), libc::PROT_NONE) }, 0);
         assert_eq!(sample(range, 8).count(), 0);
