@@ -58,7 +58,15 @@ fn a_list_is_leased_whole_or_not_at_all() {
 #[test]
 fn a_shared_key_cannot_be_revoked_or_invalidated() {
     under_each_policy_and_size(|domain, recorder, size| {
-        let vec = vec![0u8; size];
+        // `invalidate` concerns every domain, and other tests leave regions leased for good.
+        let mut passed_over = Vec::new();
+        let vec = loop {
+            let vec = vec![0u8; size];
+            if rdmalloc::invalidate(vec.as_ptr(), size).is_ok() {
+                break vec;
+            }
+            passed_over.push(vec);
+        };
         let [first, second] = [(); 2].map(|()| domain.acquire(&vec).unwrap());
         let refused = first.revoke().unwrap_err();
         assert_eq!(refused.error.errno(), libc::EBUSY);
