@@ -111,7 +111,7 @@ fn explain(errno: i32) -> Error {
         libc::EBADF | libc::EOPNOTSUPP => Error::new(libc::EBADF, "the descriptor is not an io_uring ring"),
         libc::EBUSY => Error::new(errno, "the ring has a buffer table already; name a range of its slots"),
         libc::ENXIO => Error::new(errno, "the ring has no buffer table; ask for 0 slots to have one made"),
-        libc::EEXIST => Error::new(errno, "a SINGLE_ISSUER ring takes buffers only from its own thread"),
+        libc::EEXIST => Device::WRONG_THREAD,
         libc::EINVAL => {
             Error::new(errno, "the ring's table lacks those slots, or the kernel, before 5.19, has no sparse tables")
         }
@@ -140,10 +140,14 @@ unsafe extern "C" fn deregister(ring: *mut c_void, keys: *const Keys) -> c_int {
     ring.empty(slot).map(|()| ring.toggle(slot)).err().unwrap_or(0)
 }
 
-unsafe extern "C" fn accepts_thread(ring: *mut c_void) -> bool {
+unsafe fn accepts_thread(ring: *mut c_void) -> Option<bool> {
     // A SINGLE_ISSUER ring says EEXIST to another thread before it finds that this request is incomplete.
     // SAFETY: the context is the ring.
-    unsafe { &*ring.cast::<Ring>() }.command::<()>(REGISTER_PROBE, None) == Err(libc::EINVAL)
+    match unsafe { &*ring.cast::<Ring>() }.command::<()>(REGISTER_PROBE, None) {
+        Err(libc::EINVAL) => Some(true),
+        Err(libc::EEXIST) => Some(false),
+        _ => None,
+    }
 }
 
 unsafe extern "C" fn close(ring: *mut c_void) -> c_int {

@@ -21,6 +21,13 @@ pub fn precise() -> u64 {
     read(libc::CLOCK_MONOTONIC)
 }
 
+/// Whether [`precise`] has reached a time, as a timer that was set to it has. Far from that time this is cheap.
+pub fn has_come(time: u64) -> bool {
+    /// More than the coarse clock lags, even on a machine whose ticks come late.
+    const LAG: u64 = 100 * MILLISECOND;
+    time == 0 || (time != u64::MAX && time <= coarse() + LAG && time <= precise())
+}
+
 /// The time since a reading of [`precise`]. A preloaded library may have set the clock back.
 pub fn since(began: u64) -> u64 {
     precise().saturating_sub(began)

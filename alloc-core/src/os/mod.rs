@@ -1,5 +1,6 @@
 //! The lowest layer: system calls, locks, thread state, settings, and memory for metadata.
 
+pub(crate) mod alarm;
 mod atfork;
 pub(crate) mod attributes;
 pub mod barrier;

@@ -22,8 +22,14 @@ pub enum NotDeregistered {
 }
 
 impl Backend {
-    /// For a call that names the domain.
+    /// For a call that names the domain, and is going to call its backend.
     pub fn wait_for(domain: &'static Domain) -> Result<Self, Error> {
+        let backend = Self::wait_on_any_thread(domain)?;
+        backend.check_caller().map(|()| backend)
+    }
+
+    /// For one that may find that it need not. If it must, and the backend is bound to another thread, it fails then.
+    pub(super) fn wait_on_any_thread(domain: &'static Domain) -> Result<Self, Error> {
         // In a forked child the mutex may belong to a thread that is not there.
         let registry = state::lock();
         let id = domain.check_open(&registry).map(|()| domain.id(&registry))?;
@@ -46,10 +52,22 @@ impl Backend {
         id.is_current().then_some(Self { id, _mutex: mutex })
     }
 
-    /// `None` if the backend cannot tell.
-    pub fn accepts_this_thread(&self) -> Option<bool> {
+    /// Asks the backend whether this thread may call it. `None` if it cannot tell.
+    pub fn ask_about_caller(&self) -> Option<bool> {
         let device = self.id.domain.setup(&state::lock()).device;
-        device.accepts_this_thread()
+        device.accepts_this_thread().inspect(|&answer| self.id.domain.callers.note(answer))
+    }
+
+    pub fn may_call_here(&self) -> bool {
+        self.id.domain.callers.include_this_thread().or_else(|| self.ask_about_caller()) != Some(false)
+    }
+
+    pub(super) fn check_caller(&self) -> Result<(), Error> {
+        if self.may_call_here() { Ok(()) } else { Err(Device::WRONG_THREAD) }
+    }
+
+    pub(super) fn has_work_here(&self) -> bool {
+        self.id.domain.has_work() && self.may_call_here()
     }
 
     /// Makes a call with the registry unlocked, and counts its time.
@@ -88,10 +106,17 @@ impl Backend {
         }
         registry.begin_deregistering(region);
         let keys = region.keys(&registry);
-        let (mut registry, result) = self.call(registry, |device| device.call_deregister(&keys));
-        if let Err(errno) = result {
-            registry.count(self.id.domain, |stats| stats.failed_deregistrations += 1);
+        let deregister =
+            |device: &Device| device.call_deregister(&keys).map_err(|errno| (errno, self.ask_about_caller()));
+        let (mut registry, result) = self.call(registry, deregister);
+        if let Err((errno, is_accepted)) = result {
             let has_owner = own_leases > 0 || !region.life(&registry).is_retired;
+            if is_accepted == Some(false) {
+                registry.put_back(region);
+                registry.unpark(region);
+                return Err(NotDeregistered::Failed(Device::WRONG_THREAD));
+            }
+            registry.count(self.id.domain, |stats| stats.failed_deregistrations += 1);
             if has_owner {
                 registry.put_back(region)
             } else {
@@ -110,6 +135,7 @@ impl Backend {
     pub fn drain(&self) -> Result<(), Error> {
         let mut outcome = Ok(());
         while self.id.domain.has_work() {
+            self.check_caller()?;
             let registry = state::lock();
             let Some(region) = registry.oldest(Some(self.id.domain), Queue::Retired) else { break };
             if let Err(NotDeregistered::Failed(error)) = self.deregister(registry, region, 0, |_| {}) {
@@ -127,7 +153,7 @@ impl Backend {
             let _ = backend.drain();
             let id = backend.id;
             backend.close_if_abandoned();
-            next = id.domain.has_work().then(|| Self::try_lock(id)).flatten();
+            next = id.domain.has_work().then(|| Self::try_lock(id)).flatten().filter(Self::may_call_here);
         }
     }
 }

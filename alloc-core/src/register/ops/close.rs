@@ -8,7 +8,7 @@ use crate::os::Error;
 use crate::register::memory::notifier;
 use crate::register::policy::evict;
 use crate::register::state::{self, Domain};
-use crate::register::types::{AT_RELEASE, DropHook, Flags, Limits, in_backend_call};
+use crate::register::types::{AT_RELEASE, Device, DropHook, Flags, Limits, in_backend_call};
 use crate::span::background;
 
 const LEASED: Error = Error::new(libc::EBUSY, "the domain still has a lease");
@@ -16,7 +16,7 @@ const LEASED: Error = Error::new(libc::EBUSY, "the domain still has a lease");
 impl Domain {
     /// After a failure the domain stays open. After a success its record may become another domain.
     pub fn close(&'static self) -> Result<(), Error> {
-        let backend = Backend::wait_for(self)?;
+        let backend = Backend::wait_on_any_thread(self)?;
         let outcome = backend.empty().and_then(|()| backend.close());
         if outcome.is_ok() {
             drop(backend)
@@ -28,7 +28,7 @@ impl Domain {
     }
 
     /// Closes the domain now, or when its last lease ends, and then runs the hook. A domain that defers, or whose
-    /// backend fails, may stay open for good.
+    /// backend fails or is bound to another thread, may stay open for good.
     ///
     /// # Safety
     /// The hook may run on any thread. From now on the domain is used only under a lease.
@@ -70,10 +70,10 @@ impl Backend {
     /// For a domain that has no region. Returns the flags that it had.
     fn close(&self) -> Result<Flags, Error> {
         let setup = *self.id.domain.setup(&state::lock());
-        setup
-            .device
-            .call_close()
-            .map_err(|errno| Error::reported(errno, "the backend failed to close, with errno {}"))?;
+        setup.device.call_close().map_err(|errno| match self.ask_about_caller() {
+            Some(false) => Device::WRONG_THREAD,
+            Some(true) | None => Error::reported(errno, "the backend failed to close, with errno {}"),
+        })?;
         let mut registry = state::lock();
         registry.close_domain(self.id.domain);
         if cfg!(debug_assertions) {
@@ -85,7 +85,7 @@ impl Backend {
     /// Unlocks the mutex either way.
     pub(super) fn close_if_abandoned(self) {
         let domain = self.id.domain;
-        let Some(hook) = domain.has_work().then(|| state::lock().take_drop_hook(domain)).flatten() else { return };
+        let Some(hook) = self.has_work_here().then(|| state::lock().take_drop_hook(domain)).flatten() else { return };
         let Ok(flags) = self.close() else { return };
         drop(self);
         dismiss_threads(flags);

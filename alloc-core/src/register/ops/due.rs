@@ -1,8 +1,8 @@
 //! The one entry for doing what is due: deregistering retired regions, and giving surplus memory back. A [`Permit`]
-//! says what the running call may do of that, by guarantee 7.
+//! says what the running call may do of that, by guarantee 7. A backend that is bound to another thread is left to that one.
 
 use super::Backend;
-use crate::register::state::{self, DomainId, DueCursor, Registry};
+use crate::register::state::{self, Domain, DomainId, DueCursor, Registry};
 use crate::register::types::in_backend_call;
 use crate::span::release;
 
@@ -12,8 +12,6 @@ enum Backends {
     Named(DomainId),
     OfLease(DomainId),
     All,
-    /// The same, less those that refuse the calling thread.
-    Willing,
     Background,
 }
 
@@ -29,8 +27,6 @@ impl Permit {
     pub const NO_BACKEND: Self = Self::of(Backends::None);
     /// Every domain that does not defer.
     pub const ALL_BACKENDS: Self = Self::of(Backends::All);
-    /// For a thread that was summoned, and so has not chosen to call any of them. It spares a ring that is another's.
-    pub const SUMMONED: Self = Self::of(Backends::Willing);
     /// Those of them that rdmalloc's own thread may call.
     pub const BACKGROUND: Self = Self::of(Backends::Background);
 
@@ -61,15 +57,19 @@ impl Permit {
 
     /// The next permitted domain that has work, or a deregistration under way.
     fn next_domain(&self, registry: &Registry, cursor: &mut Option<DueCursor>) -> Option<DomainId> {
+        let may_be_here = |domain: &&Domain| domain.callers.include_this_thread() != Some(false);
         let id = match self.backends {
             Backends::None => None,
             Backends::Named(id) => cursor.take().map(|_| id),
             Backends::OfLease(id) => cursor.take().map(|_| id).filter(|id| !id.domain.setup(registry).flags.defer),
-            Backends::All | Backends::Willing | Backends::Background => {
-                registry.domains().next_due(cursor.as_mut()?).map(|domain| domain.id(registry))
+            Backends::All | Backends::Background => {
+                let cursor = cursor.as_mut()?;
+                let mut due = core::iter::from_fn(|| registry.domains().next_due(cursor));
+                due.find(may_be_here).map(|domain| domain.id(registry))
             }
         };
-        id.filter(|id| id.is_current() && id.domain.check_open(registry).is_ok() && id.domain.is_due(registry))
+        let is_open = |id: &DomainId| id.is_current() && id.domain.check_open(registry).is_ok();
+        id.filter(|id| is_open(id) && id.domain.is_due(registry) && may_be_here(&id.domain))
     }
 
     /// True if it called on any domain.
@@ -78,15 +78,12 @@ impl Permit {
             Backends::None => return false,
             _ if in_backend_call() => return false,
             Backends::Named(id) | Backends::OfLease(id) if !self.waits && !id.domain.has_work() => return false,
-            Backends::Named(_) | Backends::OfLease(_) | Backends::All | Backends::Willing => Some(DueCursor::ALL),
+            Backends::Named(_) | Backends::OfLease(_) | Backends::All => Some(DueCursor::ALL),
             Backends::Background => Some(DueCursor::BACKGROUND),
         };
         let domains = core::iter::from_fn(|| self.next_domain(&state::lock(), &mut cursor));
         let backends = domains.filter_map(|id| if self.waits { Backend::lock(id).ok() } else { Backend::try_lock(id) });
-        let is_willing = |backend: &Backend| {
-            !matches!(self.backends, Backends::Willing) || backend.accepts_this_thread() != Some(false)
-        };
-        backends.filter(is_willing).map(Backend::leave).count() > 0
+        backends.filter(Backend::may_call_here).map(Backend::leave).count() > 0
     }
 }
 

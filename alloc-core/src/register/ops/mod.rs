@@ -8,6 +8,7 @@ mod hit;
 mod lookup;
 mod miss;
 pub mod owners;
+mod progress;
 mod release;
 pub mod reuse;
 mod upkeep;

@@ -92,6 +92,7 @@ impl Lease {
         const SHARED: Error = Error::new(libc::EBUSY, "the key is shared with another lease; an exact one never is");
         let Some((slot, region)) = self.held_slot().zip(self.region()) else { return Ok(()) };
         region.domain().expect("a leased region has a domain").with_backend(|backend| {
+            backend.check_caller()?;
             let mut registry = state::lock();
             if region.life(&registry).kind.rules().ends == Ends::ByItsOwner {
                 return Err(Error::new(libc::EBUSY, "the key is a pool's, and is shared by all of its blocks"));
@@ -181,7 +182,7 @@ extern "C" fn release_counted(slot: usize, ticket: u64, addr: *mut c_void) {
     let was_summoned = registry.take_summons();
     drop(registry);
     errno::preserved(|| {
-        let has_called = do_due(permit) | (was_summoned && do_due(Permit::SUMMONED));
+        let has_called = do_due(permit) | (was_summoned && do_due(Permit::ALL_BACKENDS));
         // A loose lease ends inside another library's call, whose locks our release of pages might need.
         if (has_called || had_waiting) && !is_loose {
             do_due(permit.releasing_pages());

@@ -1,13 +1,11 @@
-//! The calls that take regions away: flush, progress, new limits and invalidation.
+//! The calls that take regions away: flush, new limits and invalidation.
 
 use super::{Backend, Permit, do_due};
-use crate::os::{Error, Extent, clock};
-use crate::register::memory::notifier;
+use crate::os::{Error, Extent};
 use crate::register::policy::{budget, evict};
 use crate::register::state::{self, Domain, DomainId, Queue, Search, Selection, Stage};
 use crate::register::types::{Kinds, Limits, Reuse};
 use crate::span::background;
-use core::sync::atomic::Ordering::Relaxed;
 
 impl Domain {
     /// Runs `work` under the backend mutex, and then gives back the memory that it set free.
@@ -15,7 +13,7 @@ impl Domain {
         &'static self,
         work: impl FnOnce(&Backend) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let backend = Backend::wait_for(self)?;
+        let backend = Backend::wait_on_any_thread(self)?;
         let (outcome, id) = (work(&backend), backend.id);
         backend.leave();
         do_due(Permit::naming(id).releasing_pages());
@@ -25,23 +23,6 @@ impl Domain {
     /// Deregisters every region that is not leased, and tries again those that failed before.
     pub fn flush(&'static self) -> Result<(), Error> {
         self.with_backend(Backend::flush)
-    }
-
-    /// Deregisters only what is freed or expired.
-    pub fn progress(&'static self) -> Result<(), Error> {
-        self.with_backend(|backend| {
-            let mut registry = state::lock();
-            evict::decay(&mut registry, Some(self));
-            evict::expire(&mut registry, self);
-            drop(registry);
-            backend.drain()
-        })
-    }
-
-    pub fn needs_progress(&self) -> bool {
-        let next_expiry = self.next_expiry.load(Relaxed);
-        let has_news = || notifier::has_news() && self.setup(&state::lock()).flags.notifier;
-        self.has_work() || has_news() || (next_expiry != u64::MAX && next_expiry <= clock::coarse())
     }
 
     /// Changes the limits, and evicts what no longer fits.

@@ -107,10 +107,10 @@ pub fn decay(registry: &mut Registry, domain: Option<&Domain>) {
 pub fn expire(registry: &mut Registry, domain: &Domain) {
     notifier::hear_news(registry);
     let idle = domain.current_limits(registry).idle();
-    let Some(now) = (idle != UNTIL_EVICTED).then(clock::coarse).filter(|&now| now >= domain.next_expiry.load(Relaxed))
-    else {
+    if idle == UNTIL_EVICTED || !clock::has_come(domain.next_expiry.load(Relaxed)) {
         return;
-    };
+    }
+    let now = clock::precise();
     // The queues are in the order of eviction, which hits do not keep, so every region is looked at.
     // Looking at most four times in an idle time keeps that cheap.
     let mut next = u64::MAX;
@@ -127,13 +127,13 @@ pub fn expire(registry: &mut Registry, domain: &Domain) {
             }
         }
     }
-    domain.next_expiry.store(next, Relaxed);
+    registry.set_next_expiry(domain, next);
 }
 
 /// Retires what a domain's limits, which may have changed, do not allow.
 pub fn apply_limits(registry: &mut Registry, domain: &Domain) {
     let has_idle_time = domain.current_limits(registry).idle() != UNTIL_EVICTED;
-    domain.next_expiry.store(if has_idle_time { 0 } else { u64::MAX }, Relaxed);
+    registry.set_next_expiry(domain, if has_idle_time { 0 } else { u64::MAX });
     expire(registry, domain);
     enforce_budgets(registry, domain);
 }

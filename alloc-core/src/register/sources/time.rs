@@ -46,7 +46,7 @@ fn visit(id @ DomainId { domain, .. }: DomainId) -> u64 {
         domain.overdue_for(&registry) >= IDLE_IF_SHARED || evict::next_long_idle(&mut registry, domain).is_some();
     drop(registry);
     if let Some(backend) = is_due.then(|| Backend::try_lock(id)).flatten()
-        && backend.accepts_this_thread() == Some(true)
+        && backend.ask_about_caller() == Some(true)
     {
         evict::all_long_idle(&mut state::lock(), domain);
         backend.leave();

@@ -1,5 +1,7 @@
 //! The record of a domain: one place to register with.
 
+use super::agenda::Agenda;
+use super::callers::Callers;
 use super::idle::{DomainQueues, Queue};
 use super::region::{Region, Serving};
 use super::registry::{FORKS, Locked, Registry};
@@ -44,6 +46,7 @@ pub(super) struct Book {
     /// The kinds that have ever been among those.
     pub kinds: Kinds,
     pub pools: usize,
+    pub agenda: Agenda,
     /// Set once its owner has gone.
     pub drop_hook: Option<DropHook>,
     /// Since when it has had work for its backend, if it shares memlock.
@@ -66,6 +69,7 @@ impl Book {
             serving: IntervalTree::EMPTY,
             kinds: Kinds::default(),
             pools: 0,
+            agenda: Agenda::default(),
             drop_hook: None,
             due_since: 0,
             hides_pages: (!setup.device.may_hide_pages || setup.device.pinning.is_on_demand()).then_some(false),
@@ -98,8 +102,11 @@ pub struct Domain {
     pub(in crate::register) hits: HitCounters,
     /// Makes backend calls one at a time.
     pub(in crate::register) backend_mutex: Mutex,
+    pub(in crate::register) callers: Callers,
     /// No region expires before this time. Relaxed: it only spares a look under the lock.
     pub(in crate::register) next_expiry: AtomicU64,
+    /// From when on its progress call has work. Relaxed: that call looks again under the lock.
+    pub(in crate::register) next_progress: AtomicU64,
     /// A copy of [`Book::has_work`]. SeqCst, to pair with the backend mutex.
     pub(super) has_work: AtomicBool,
     /// Counts closings. Relaxed: it changes only under both the backend mutex and the registry's lock.

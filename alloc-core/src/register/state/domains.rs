@@ -129,7 +129,8 @@ impl Registry {
         self.domains.open_count += 1;
         self.domains.sharing_count += usize::from(setup.device.pinning == Pinning::HugePages);
         domain.book.set(self, Book::new(setup, limits));
-        domain.next_expiry.store(u64::MAX, Relaxed);
+        domain.callers.reset(&setup.device);
+        self.set_next_expiry(domain, u64::MAX);
         Some(domain)
     }
 
@@ -138,7 +139,7 @@ impl Registry {
         debug_assert!(domain.usage(self).regions == 0 && !domain.has_pool(self));
         self.total.events.hits += domain.hits.sum(&self.slots);
         domain.hits.clear(&self.slots);
-        domain.next_expiry.store(u64::MAX, Relaxed);
+        self.clear_agenda(domain);
         domain.generation.fetch_add(1, Relaxed);
         self.change_book(domain, |book| (book.status, book.drop_hook) = (Status::Closed, None));
         self.domains.open_count -= 1;
@@ -168,7 +169,7 @@ impl Registry {
         self.note_work(domain);
     }
 
-    /// Brings the domain's flag and its place among those that are due in line with its book.
+    /// Brings the domain's flag, its agenda and its place among those that are due in line with its book.
     pub(super) fn note_work(&mut self, domain: &'static Domain) {
         let book = domain.book.get_mut(self);
         let (has_work, flags) = (book.has_work(), book.setup.flags);
@@ -186,6 +187,7 @@ impl Registry {
             (true, false) => _ = unsafe { set.cursor_mut_from_ptr(domain) }.remove(),
             (true, true) | (false, false) => {}
         }
+        self.note_agenda(domain);
     }
 
     /// In a forked child. Even a closed record's backend mutex may belong to a thread that is not here.
@@ -194,6 +196,7 @@ impl Registry {
         while let Some(domain) = self.next_record(last) {
             domain.book.get_mut(self).status = Status::Inherited;
             domain.has_work.store(false, SeqCst);
+            domain.next_progress.store(u64::MAX, Relaxed);
             last = Some(domain);
         }
         self.domains.due.iter_mut().for_each(RBTree::fast_clear);

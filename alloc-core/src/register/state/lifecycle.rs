@@ -110,7 +110,8 @@ impl Registry {
             region.life.get_mut(self).stamp = clock::coarse();
             region.gate.set_timed(idle != UNTIL_EVICTED);
             if idle != UNTIL_EVICTED {
-                domain.next_expiry.fetch_min(region.last_used.load(Relaxed).saturating_add(idle), Relaxed);
+                let expiry = region.last_used.load(Relaxed).saturating_add(idle);
+                self.set_next_expiry(domain, expiry.min(domain.next_expiry.load(Relaxed)));
             }
         }
     }

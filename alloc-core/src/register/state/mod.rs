@@ -3,7 +3,9 @@
 //! Floors above read it freely, and change it only through [`Registry`]'s methods. None of those calls a backend, or
 //! takes a lock of the heap.
 
+mod agenda;
 mod by_address;
+mod callers;
 mod counted;
 mod domain;
 mod domains;
@@ -22,6 +24,6 @@ pub use domains::{DueCursor, each_open_domain};
 pub use idle::Queue;
 pub use lifecycle::Plan;
 pub use region::{Region, Spare, Stage};
-pub use registry::{FORKS, Guard, Locked, Registry, across_fork, lock};
+pub use registry::{FORKS, Guard, Locked, Registry, across_fork, lock, try_lock};
 pub use threads::own_slot;
 pub use usage::Usage;

@@ -79,6 +79,10 @@ pub fn lock() -> Guard {
     SHARED.registry.lock()
 }
 
+pub fn try_lock() -> Option<Guard> {
+    SHARED.registry.try_lock()
+}
+
 pub fn across_fork(phase: Phase) {
     if phase == Phase::Parent {
         SHARED.forking.store(0, Relaxed);

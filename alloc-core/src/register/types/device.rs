@@ -2,7 +2,7 @@
 
 use super::Access;
 use crate::os::tls::Word;
-use crate::os::{Extent, errno, order, pages, thread};
+use crate::os::{Error, Extent, errno, order, pages, thread};
 use core::ffi::{c_int, c_uint, c_void};
 use core::ptr;
 
@@ -86,8 +86,9 @@ pub struct Device {
     pub may_hide_pages: bool,
     /// For how many nanoseconds after a deregistration the kernel may still charge the region's pages.
     pub unpin_delay: u64,
-    /// Says whether the calling thread may call the backend. Only a backend that can tell has it.
-    pub accepts_thread: Option<unsafe extern "C" fn(*mut c_void) -> bool>,
+    /// Says whether the calling thread may call the backend. Only a backend that may be bound to one thread has it.
+    /// `None` is the answer of one that is out of order.
+    pub accepts_thread: Option<unsafe fn(*mut c_void) -> Option<bool>>,
 }
 
 /// What to run once an abandoned domain has closed, to free whatever its backend needed.
@@ -101,6 +102,12 @@ pub struct DropHook {
 unsafe impl Send for Device {}
 
 impl Device {
+    /// The errno value is the kernel's for this.
+    pub const WRONG_THREAD: Error = Error::new(
+        libc::EEXIST,
+        "a SINGLE_ISSUER ring registers and deregisters only on its own thread, and this is another",
+    );
+
     /// A backend that only pins pages, and has no limit that we know of.
     pub const fn new(
         register: unsafe extern "C" fn(*mut c_void, *mut c_void, usize, c_uint, *mut Keys) -> c_int,
@@ -138,7 +145,7 @@ impl Device {
 
     pub(in crate::register) fn accepts_this_thread(&self) -> Option<bool> {
         // SAFETY: as above.
-        self.accepts_thread.map(|accepts| unsafe { accepts(self.context) })
+        self.accepts_thread.and_then(|accepts| unsafe { accepts(self.context) })
     }
 
     pub(in crate::register) fn call_close(&self) -> Result<(), i32> {

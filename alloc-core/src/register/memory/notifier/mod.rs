@@ -14,7 +14,7 @@ mod discards;
 mod inbox;
 mod reader;
 
-pub use reader::{domain_closed, domain_opened, forget_in_child, has_news};
+pub use reader::{domain_closed, domain_opened, forget_in_child, has_news, hear_news_at_once};
 
 use crate::os::mappings::Mappings;
 use crate::os::userfault::{Change, Userfault};

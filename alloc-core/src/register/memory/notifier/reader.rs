@@ -1,13 +1,14 @@
 //! The thread that reads the kernel's events, while a domain with the notifier is open.
 //!
 //! A thread that changes a watched mapping sleeps until its event is read, with whatever locks it
-//! has. So the reader takes no lock that they could have, allocates nothing, and leaves all work to others.
+//! has. So the reader waits for no lock that they could have, allocates nothing, and calls no backend.
 
 use super::inbox::Inbox;
 use crate::os::clock::{self, MILLISECOND, SECOND};
 use crate::os::userfault::{Change, Userfault};
 use crate::os::worker::{Job, Worker};
 use crate::os::{Error, Extent, Isolated, thread};
+use crate::register::state;
 use crate::span::background;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
@@ -25,6 +26,9 @@ struct Reader {
     /// Whether a question to the descriptor has had a strange answer. Acquires then give the notifier
     /// up, but the reader goes on, as an unmap may still wait for it. Relaxed: each asks for itself too.
     is_doubted: AtomicBool,
+    /// Whether an event loop waits for the news, so that the reader itself retires what they outdate. SeqCst, so that
+    /// it is seen by the round after the one whose posts the setter has heard.
+    is_awaited: AtomicBool,
     /// Relaxed: the thread starts after it is written.
     identity: AtomicU64,
     /// Odd from before a read until its events are posted. SeqCst: the kernel orders the read before
@@ -37,6 +41,7 @@ static READER: Isolated<Reader> = Isolated(Reader {
     domains: AtomicU32::new(0),
     file: AtomicI32::new(NOT_STARTED),
     is_doubted: AtomicBool::new(false),
+    is_awaited: AtomicBool::new(false),
     identity: AtomicU64::new(0),
     round: AtomicU32::new(0),
 });
@@ -119,8 +124,9 @@ pub fn forget_in_child() {
 
 fn run() {
     while READER.worker.goes_on() {
+        let patience = if try_to_hear_news() { SECOND } else { MILLISECOND };
         // The wait keeps the file open. If the program closes it meanwhile, only the timeout ends that.
-        let Some(file) = file().inspect(|file| file.wait(SECOND)).and_then(|_| own_file()) else {
+        let Some(file) = file().inspect(|file| file.wait(patience)).and_then(|_| own_file()) else {
             READER.file.store(LOST, SeqCst);
             continue;
         };
@@ -133,6 +139,17 @@ fn run() {
             background::wake();
         }
     }
+}
+
+/// From now on the news do not wait for a call of the program's, which may be asleep until a region is retired.
+pub fn hear_news_at_once() {
+    READER.is_awaited.store(true, SeqCst);
+}
+
+/// False if news that are awaited have to wait for the registry's lock.
+fn try_to_hear_news() -> bool {
+    let is_awaited = READER.is_awaited.load(SeqCst) && has_news();
+    !is_awaited || state::try_lock().map(|mut registry| super::hear_news(&mut registry)).is_some()
 }
 
 pub fn has_news() -> bool {
