@@ -33,6 +33,10 @@ impl Shelf {
         fitting.find_map(|(_, place)| empty(place))
     }
 
+    pub fn has(&self, length: usize) -> bool {
+        self.places().any(|(reserved, place)| reserved == length && !is_empty(place))
+    }
+
     /// False if no place is reserved for the span. For the heap's thread.
     #[inline]
     pub fn put(&self, span: &'static Span) -> bool {

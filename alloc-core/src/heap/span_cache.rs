@@ -8,6 +8,7 @@ use crate::os::{MIB, SLICE};
 use crate::span::policy::Policy;
 use crate::span::store::Store;
 use crate::span::{Span, SpanQueue, State};
+use core::num::NonZeroUsize;
 
 const LENGTHS: usize = u128::BITS as usize;
 /// The longest span that is cached.
@@ -33,8 +34,9 @@ pub struct SpanCache {
     /// data keeps little of it.
     spilled: usize,
     earned: usize,
-    /// Whether another thread has ever taken spans away.
-    has_had_loss: bool,
+    /// How many spans the thread had reused when another last took some away, if one ever has, and at the last visit.
+    hits_at_loss: Option<NonZeroUsize>,
+    hits_at_visit: usize,
     /// Those that had small blocks, and those that had a large one. The holder may be looking at a span, so it goes from
     /// one kind to the other only under the store's lock.
     kinds: [Stacks; 2],
@@ -54,16 +56,25 @@ impl SpanCache {
         self.bytes > self.grant
     }
 
-    pub fn note_loss(&mut self) {
-        self.has_had_loss = true;
+    pub fn note_loss(&mut self, hits: usize) {
+        self.hits_at_loss = NonZeroUsize::new(hits + 1);
         self.earned = self.earned.min(self.bytes);
     }
 
-    /// Whether taking its spans has proved a mistake. Its thread was then only waiting, for a core or at a barrier, and
-    /// threads that went on robbing each other would all come to the store's lock again and again.
-    pub fn is_in_demand(&self, hits_since_loss: usize) -> bool {
-        const PROOF: usize = 32;
-        self.has_had_loss && hits_since_loss >= PROOF
+    /// Whether a span that has lain here since the last visit may well be needed again. If taking spans has proved a
+    /// mistake before, the thread is probably only waiting, for a core or at a barrier, and threads that went on robbing
+    /// each other would all come to the store's lock again and again. But one that has been busy since has done without.
+    pub fn is_in_demand(&self, hits: usize) -> bool {
+        const PROOF_OF_MISTAKE: usize = 32;
+        const PROOF_OF_DISUSE: usize = 256;
+        self.hits_at_loss.is_some_and(|then| hits >= then.get() + PROOF_OF_MISTAKE)
+            && hits < self.hits_at_visit + PROOF_OF_DISUSE
+    }
+
+    /// Marks every span, so that the next visit can tell which of them have not been used meanwhile.
+    pub fn note_visit(&mut self, hits: usize) {
+        self.hits_at_visit = hits;
+        self.spans().for_each(|span| span.was_seen_cached.set(true));
     }
 
     /// Adds a stamped span in state `Small` or `InTransit`, whether or not the grant covers it.
@@ -101,6 +112,19 @@ impl SpanCache {
         if length + extra * SLICE <= longest_for(length) { self.pop(1, slices - 1 + extra) } else { self.miss(length) }
     }
 
+    /// Gives the store one span whose uses a new one of `length` bytes will serve too. Else arrays whose size varies
+    /// would leave a span behind at every step up.
+    pub fn make_way_for(&mut self, length: usize, shelf: &Shelf, give: impl FnOnce(&'static Span)) {
+        let mut superseded = (1..length / SLICE).rev().take_while(|slices| longest_for(slices * SLICE) >= length);
+        let take = |slices: usize| {
+            if shelf.has(slices * SLICE) {
+                self.absorb(shelf);
+            }
+            self.pop(1, slices - 1)
+        };
+        superseded.find_map(take).map(give);
+    }
+
     fn miss(&mut self, length: usize) -> Option<&'static Span> {
         let regretted = length.min(self.spilled);
         self.spilled -= regretted;
@@ -120,7 +144,9 @@ impl SpanCache {
     /// Asks for a grant that covers the contents. If there is none to be had, everything goes back, which makes room for
     /// the spans that the thread uses now. False if other threads' grants were in the way.
     pub fn fit_to_grant(&mut self, store: &mut Store, policy: &Policy) -> bool {
-        let wanted = (FIRST_GRANT + self.earned).min(MAX_GRANT).min(self.bytes + self.bytes / 4);
+        // Room to grow saves a few visits here, but a thread that is refused for want of it comes with every span.
+        let headroom = if store.granted_bytes() < policy.cache_budget() / 2 { self.bytes / 4 } else { 0 };
+        let wanted = (FIRST_GRANT + self.earned).min(MAX_GRANT).min(self.bytes + headroom);
         self.grant = store.regrant(self.grant, wanted, policy);
         if self.is_over_grant() {
             self.spilled = MAX_GRANT.min(self.spilled + self.bytes);

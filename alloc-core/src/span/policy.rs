@@ -116,7 +116,7 @@ impl Policy {
     }
 
     /// The most that the threads' caches may keep together.
-    pub(super) fn cache_budget(&self) -> usize {
+    pub fn cache_budget(&self) -> usize {
         self.keep.min(1 << 40) / 8 * 7
     }
 }

@@ -46,8 +46,8 @@ pub struct Backing {
     has_grant: AtomicBool,
     /// In a forked child that lacks some of the parent's pages: no list of this heap's may be followed again.
     is_abandoned: AtomicBool,
-    /// How many cached spans the thread has reused since another last took some away.
-    hits_since_loss: AtomicUsize,
+    /// How many cached spans the thread has reused.
+    hits: AtomicUsize,
     shelf: Shelf,
     spans: Lock<Spans>,
     inboxes: Inboxes,
@@ -175,12 +175,19 @@ impl Backing {
 
     #[inline(never)]
     fn take_large_slowly(&self, length: usize) -> Option<&'static Span> {
-        self.spans.lock().cache.take_large(length)
+        let mut spans = self.spans.lock();
+        spans.cache.take_large(length).or_else(|| {
+            spans.cache.make_way_for(length, &self.shelf, |span| {
+                let policy = Policy::current();
+                store::lock().give_cached(span, &policy);
+            });
+            None
+        })
     }
 
     #[inline]
     fn count_hit(&self) {
-        self.hits_since_loss.store(self.hits_since_loss.load(Relaxed) + 1, Relaxed);
+        self.hits.store(self.hits.load(Relaxed) + 1, Relaxed);
     }
 
     /// Keeps the span of a freed large block. `None` if the store had no part in that; else whether it granted all that
@@ -233,7 +240,8 @@ impl Backing {
         }
         // Spans that have come empty only now were never the thread's working memory.
         let eviction = if kept_before == 0 { Eviction::All } else { eviction };
-        let grace = if spans.cache.is_in_demand(self.hits_since_loss.load(Relaxed)) { decay::period() } else { 0 };
+        let hits = self.hits.load(Relaxed);
+        let grace = if spans.cache.is_in_demand(hits) { decay::period() } else { 0 };
         let is_unwanted = |span: &Span| match eviction {
             Eviction::Unused => span.was_seen_cached.get(),
             Eviction::Spare => span.was_seen_cached.get() && policy.now.saturating_sub(span.freed_at.get()) >= grace,
@@ -245,12 +253,11 @@ impl Backing {
             cache.shrink(&mut store::lock(), policy, is_unwanted);
             self.has_grant.store(cache.has_grant(), Relaxed);
             if matches!(eviction, Eviction::Spare) && cache.bytes() < kept_before {
-                cache.note_loss();
-                self.hits_since_loss.store(0, Relaxed);
+                cache.note_loss(hits);
             }
         }
         if is_selective {
-            cache.spans().for_each(|span| span.was_seen_cached.set(true));
+            cache.note_visit(hits);
         }
     }
 
