@@ -1,11 +1,14 @@
 //! io_uring's fixed buffers. A region is one slot of the ring's buffer table, and `lkey` is its index.
 
+use crate::heap::checked;
 use crate::os::meta::Slab;
-use crate::os::{Error, GIB, Isolated, clock, errno, kernel};
-use crate::register::{Device, Domain, Keys, Options, Pinning};
+use crate::os::{Error, GIB, Isolated, clock, errno, kernel, text};
+use crate::register::{Access, Device, Domain, Keys, Options, Pinning};
 use core::cell::Cell;
 use core::ffi::{c_int, c_uint, c_void};
 use core::ptr;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 /// The most slots that the kernel gives a table.
 pub const MAX_SLOTS: u32 = 1 << 14;
@@ -120,15 +123,36 @@ fn explain(errno: i32) -> Error {
     }
 }
 
+/// For a slot that could not be filled. The kernel says only EFAULT of any memory that a ring cannot pin.
+fn explain_refusal(errno: i32) -> Option<Error> {
+    let cause = "io_uring cannot pin memory that is read-only, as a literal or a constant is, or not mapped, or a \
+                 shared mapping of a file; copy it to the heap";
+    match errno {
+        libc::EFAULT => Some(Error::new(errno, cause)),
+        libc::EEXIST => Some(Device::WRONG_THREAD),
+        _ => None,
+    }
+}
+
+/// Code that serves a NIC and a ring alike asks both for the same rights, so this is no error.
+fn report_remote_rights_if_checked(access: c_uint) {
+    /// Relaxed: it only elects a thread.
+    static IS_REPORTED: Isolated<AtomicBool> = Isolated(AtomicBool::new(false));
+    if checked::is_on() && Access::from_bits(access).is_ok_and(Access::is_remote) && !IS_REPORTED.swap(true, Relaxed) {
+        text::say(format_args!("remote rights were asked of an io_uring domain, which has no remote keys; rkey is 0"));
+    }
+}
+
 unsafe extern "C" fn register(
     ring: *mut c_void,
     address: *mut c_void,
     length: usize,
-    _: c_uint,
+    access: c_uint,
     keys: *mut Keys,
 ) -> c_int {
     // SAFETY: the context is the ring, and the domain passes valid keys.
     let (ring, keys) = unsafe { (&*ring.cast::<Ring>(), &mut *keys) };
+    report_remote_rights_if_checked(access);
     let Some(slot) = ring.first_vacant() else { return libc::ENOSPC };
     keys.lkey = slot;
     ring.fill(slot, address, length).map(|()| ring.toggle(slot)).err().unwrap_or(0)
@@ -189,6 +213,7 @@ pub unsafe fn open(
             // The kernel's timer runs for a second, and a busy machine is late.
             unpin_delay: if kernel::io_uring_unpins_late() { 2 * clock::SECOND } else { 0 },
             accepts_thread: Some(accepts_thread),
+            explain: explain_refusal,
             ..Device::new(register, deregister, ptr::from_ref(ring).cast_mut().cast())
         };
         // SAFETY: the functions expect this context, and the caller keeps the ring.

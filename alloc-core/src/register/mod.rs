@@ -36,13 +36,13 @@ mod types;
 
 pub use inspect::{RegionInfo, heap_stats, query, regions, spans, stats, total_stats, validate};
 pub use memory::chunks::Pool;
-pub use ops::{FrontDoor, Lease, invalidate, make_room};
+pub use ops::{FrontDoor, Lease, invalidate, make_room, retire};
 pub use sources::Foreign;
 pub(crate) use sources::prepare_for_fork;
 pub use state::Domain;
 pub(crate) use trim::apply_settings;
 pub use trim::trim;
 pub use types::{
-    AT_RELEASE, Access, Device, DomainStats, DropHook, Flags, Keys, Limits, Mode, Options, Pinning, PoolOptions,
+    AT_RELEASE, Access, Device, DomainStats, DropHook, Flags, Hooks, Keys, Limits, Mode, Options, Pinning, PoolOptions,
     RegionState, Reuse, SpanInfo, SpanState, Stats, UNTIL_EVICTED, in_backend_call, within_backend_call,
 };

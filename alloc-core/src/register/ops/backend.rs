@@ -6,7 +6,7 @@
 use super::reuse;
 use crate::os::{Error, Extent, MutexGuard, barrier, clock, mappings};
 use crate::register::state::{self, Domain, DomainId, Guard, Queue, Region, Registry, Selection, Stage};
-use crate::register::types::Device;
+use crate::register::types::{Device, Hearing};
 use crate::span::background;
 
 /// Holds an open domain's backend mutex. It ends with [`leave`](Self::leave), unless this thread may not call the backend.
@@ -31,8 +31,9 @@ impl Backend {
     /// For one that may find that it need not. If it must, and the backend is bound to another thread, it fails then.
     pub(super) fn wait_on_any_thread(domain: &'static Domain) -> Result<Self, Error> {
         // In a forked child the mutex may belong to a thread that is not there.
-        let registry = state::lock();
+        let mut registry = state::lock();
         let id = domain.check_open(&registry).map(|()| domain.id(&registry))?;
+        registry.retry_if_due(domain);
         drop(registry);
         background::start_if_needed();
         Self::lock(id)
@@ -101,29 +102,22 @@ impl Backend {
             registry.fenced(closings);
         }
         if !is_alone && is_leased(&registry) {
-            registry.put_back(region);
+            self.put_back_leased(registry, region);
             return Err(NotDeregistered::Leased);
         }
         registry.begin_deregistering(region);
-        let keys = region.keys(&registry);
-        let deregister =
-            |device: &Device| device.call_deregister(&keys).map_err(|errno| (errno, self.ask_about_caller()));
-        let (mut registry, result) = self.call(registry, deregister);
-        if let Err((errno, is_accepted)) = result {
+        let (mut registry, result) = self.call_to_deregister(registry, region);
+        if let Err(error) = result {
             let has_owner = own_leases > 0 || !region.life(&registry).is_retired;
-            if is_accepted == Some(false) {
-                registry.put_back(region);
-                registry.unpark(region);
-                return Err(NotDeregistered::Failed(Device::WRONG_THREAD));
+            let has_failed = error != Device::NOT_YET && error != Device::WRONG_THREAD;
+            registry.count(self.id.domain, |stats| stats.failed_deregistrations += u64::from(has_failed));
+            match error {
+                _ if has_owner => registry.put_back(region),
+                Device::NOT_YET => registry.delay(self.id.domain, region),
+                Device::WRONG_THREAD => registry.queue_again(region),
+                _ => registry.strand(region),
             }
-            registry.count(self.id.domain, |stats| stats.failed_deregistrations += 1);
-            if has_owner {
-                registry.put_back(region)
-            } else {
-                registry.strand(region)
-            }
-            let cause = "deregistration failed with errno {}, so the region's pages are kept";
-            return Err(NotDeregistered::Failed(Error::reported(errno, cause)));
+            return Err(NotDeregistered::Failed(error));
         }
         registry.count_deregistration(self.id.domain);
         before_forgetting(&mut registry);
@@ -131,14 +125,44 @@ impl Backend {
         Ok(())
     }
 
-    /// Deregisters every retired region that has no lease, and returns the first failure.
+    /// Has the hooks let a region go, the backend deregister it, and the hooks hear of that, up to the first that fails.
+    fn call_to_deregister(&self, registry: Guard, region: &'static Region) -> (Guard, Result<(), Error>) {
+        let (keys, hooks) = (region.keys(&registry), self.hooks_of(&registry, region));
+        let mut hearing = region.life(&registry).hearing;
+        let explain =
+            |errno, cause| if errno == libc::EAGAIN { Device::NOT_YET } else { Error::reported(errno, cause) };
+        let (mut registry, result) = self.call(registry, |device| {
+            if let Some(hooks) = hooks.filter(|_| hearing != Hearing::Agreed) {
+                hearing = Hearing::Pending;
+                let cause = "on_retire failed with errno {}, so the region's pages are kept";
+                hooks.call_retire(&keys, region.data()).map_err(|errno| explain(errno, cause))?;
+                hearing = Hearing::Agreed;
+            }
+            device.call_deregister(&keys).map_err(|errno| match self.ask_about_caller() {
+                Some(false) => Device::WRONG_THREAD,
+                Some(true) | None => {
+                    explain(errno, "deregistration failed with errno {}, so the region's pages are kept")
+                }
+            })?;
+            hooks.inspect(|hooks| hooks.call_deregister(&keys, region.data()));
+            Ok(())
+        });
+        // A pool goes on using a region that it could not deregister, which therefore retires anew some day.
+        let serves_again = hooks.is_some() && !region.life(&registry).is_retired;
+        registry.set_hearing(region, if serves_again { Hearing::Owed } else { hearing });
+        (registry, result)
+    }
+
+    /// Deregisters every retired region that has no lease, and returns the first failure. A delay is none.
     pub fn drain(&self) -> Result<(), Error> {
         let mut outcome = Ok(());
         while self.id.domain.has_work() {
             self.check_caller()?;
             let registry = state::lock();
             let Some(region) = registry.oldest(Some(self.id.domain), Queue::Retired) else { break };
-            if let Err(NotDeregistered::Failed(error)) = self.deregister(registry, region, 0, |_| {}) {
+            if let Err(NotDeregistered::Failed(error)) = self.deregister(registry, region, 0, |_| {})
+                && error != Device::NOT_YET
+            {
                 outcome = outcome.and(Err(error));
             }
         }

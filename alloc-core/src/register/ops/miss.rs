@@ -6,7 +6,7 @@ use crate::register::memory::{Place, Request};
 use crate::register::policy::budget::{self, Scope};
 use crate::register::policy::evict;
 use crate::register::policy::window::{self, Level};
-use crate::register::state::{self, CountedLease, Domain, Guard, Plan, Region, Spare, Stage};
+use crate::register::state::{self, CountedLease, Domain, Guard, Plan, Queue, Region, Spare, Stage};
 use crate::register::types::{Ends, Keys};
 use crate::span::huge_pages;
 
@@ -21,7 +21,8 @@ enum Failure {
 pub fn register(domain: &'static Domain, request: &Request, lease: &CountedLease) -> Result<Keys, Error> {
     let mut backend = Backend::wait_for(domain)?;
     evict::expire(&mut state::lock(), domain);
-    let mut miss = Miss { domain, request, level: Level::Window, refusals: 0, has_probed: false, waits: 0 };
+    let mut miss =
+        Miss { domain, request, level: Level::Window, refusals: 0, has_probed: false, has_retried: false, waits: 0 };
     let outcome = loop {
         let _ = backend.drain();
         let (plan, failure) = match try_register(&backend, request, miss.level, lease) {
@@ -31,7 +32,7 @@ pub fn register(domain: &'static Domain, request: &Request, lease: &CountedLease
         let verdict;
         (backend, verdict) = miss.recover(backend, &plan, failure)?;
         if let Err(error) = verdict {
-            break Err(error);
+            break Err(blame_delays(domain, error));
         }
     };
     let has_touched_others = outcome.is_ok() && keep_budgets(&backend);
@@ -40,6 +41,14 @@ pub fn register(domain: &'static Domain, request: &Request, lease: &CountedLease
         do_due(Permit::ALL_BACKENDS);
     }
     outcome
+}
+
+/// Says so if the room that is lacking is that of regions which will go once their peers have answered.
+fn blame_delays(domain: &Domain, error: Error) -> Error {
+    let cause = "a limit is met, and the regions that could make room are not deregistered yet, as dereg or on_retire \
+                 has answered EAGAIN; make progress and try again";
+    let limit = error.limit().filter(|_| state::lock().oldest(Some(domain), Queue::Delayed).is_some());
+    limit.map_or(error, |limit| Error::new(error.errno(), cause).met(limit))
 }
 
 /// True if other domains may have lost regions too.
@@ -63,6 +72,8 @@ struct Miss<'a> {
     refusals: u32,
     /// Whether a region has been evicted to see what an EINVAL means.
     has_probed: bool,
+    /// Whether the regions that were delayed have been tried again.
+    has_retried: bool,
     /// How often it has waited for the kernel to unpin.
     waits: u64,
 }
@@ -81,6 +92,10 @@ impl Miss<'_> {
                 Ok((backend, self.ask_literally(plan, errno)))
             }
             _ if is_unmapped() => Ok((backend, Err(Error::new(libc::EFAULT, "the range is not mapped")))),
+            // A peer may have answered since, which would spare an eviction.
+            _ if !core::mem::replace(&mut self.has_retried, true) && state::lock().retry_delayed(self.domain) => {
+                Ok((backend, Ok(())))
+            }
             Failure::Budget(scope, error) => {
                 let (backend, has_evicted) = self.make_room(backend, scope, 1, scope == Scope::Process)?;
                 // Another thread's `free` may have retired a region since the last drain, or deregistered one.
@@ -129,7 +144,8 @@ impl Miss<'_> {
                     .met(Limit::Memlock))
             }
             (Ends::WithItsLease | Ends::ByItsOwner, _) => {
-                Err(Error::reported(errno, "the backend refused the range with errno {}"))
+                let explain = self.domain.setup(&state::lock()).device.explain;
+                Err(explain(errno).unwrap_or(Error::reported(errno, "the backend refused the range with errno {}")))
             }
         }
     }
@@ -217,6 +233,14 @@ fn call_backend(
         registry.retire(region);
         registry.end_lease(lease);
         reuse::forget(&mut registry, region);
+    })?;
+    let (mut registry, introduced) = backend.introduce(registry, region, &keys);
+    introduced.inspect_err(|_| {
+        // It is registered, so it leaves as any other region does.
+        registry.count(domain, |stats| stats.failed_registrations += 1);
+        registry.retire(region);
+        registry.activate(domain, region, keys);
+        registry.end_lease(lease);
     })?;
     registry.count(domain, |stats| stats.misses += u64::from(rules.ends != Ends::ByItsOwner));
     registry.activate(domain, region, keys);

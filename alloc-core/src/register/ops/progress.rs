@@ -10,13 +10,14 @@ use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
 
 impl Domain {
-    /// Deregisters only what is freed or expired, and runs the errand that was left for this call.
+    /// Deregisters only what is freed, expired or delayed, and runs the errand that was left for this call.
     pub fn progress(&'static self) -> Result<(), Error> {
         let mut errand = None;
         let drained = self.with_backend(|backend| {
             let may_call = backend.may_call_here();
             let mut registry = state::lock();
             errand = may_call.then(|| registry.take_errand(self)).flatten();
+            registry.retry_delayed(self);
             evict::decay(&mut registry, Some(self));
             evict::expire(&mut registry, self);
             drop(registry);

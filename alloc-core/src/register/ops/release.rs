@@ -1,4 +1,4 @@
-//! Leases as callers have them, and their release.
+//! Leases as callers have them: their clones, and their release.
 
 use super::{NotDeregistered, Permit, do_due, reuse};
 use crate::os::{Error, Extent, clock, errno, text};
@@ -9,6 +9,8 @@ use crate::register::types::{Ends, Keys};
 use core::ffi::c_void;
 use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
+
+const USED_LATE: &str = "a lease on this region was used after its release";
 
 /// `rdmalloc_lease`. Its bytes may be copied, and one of the copies released.
 #[derive(Debug)]
@@ -38,21 +40,52 @@ impl Lease {
         Self { keys, slot: ptr::from_ref(slot).addr(), ticket: slot.ticket(), region: 0 }
     }
 
-    /// Its slot, unless it is empty. Stops the program if it was released already.
+    /// Its slot, unless it is empty. Stops the program with this complaint if it was released already.
     #[inline(always)]
-    fn held_slot(&self) -> Option<&'static Slot> {
+    fn slot_or(&self, complaint: &str) -> Option<&'static Slot> {
         // SAFETY: a lease has zero or the address of a slot, which lives for good.
         let slot = unsafe { ptr::with_exposed_provenance::<Slot>(self.slot).as_ref() }?;
         if slot.ticket() != self.ticket {
-            text::misuse(self.keys.addr.addr(), "a lease on this region was released twice");
+            text::misuse(self.keys.addr.addr(), complaint);
         }
         Some(slot)
+    }
+
+    /// For a lease that is ending.
+    #[inline(always)]
+    fn held_slot(&self) -> Option<&'static Slot> {
+        self.slot_or("a lease on this region was released twice")
     }
 
     /// Its region, unless it is empty.
     pub(in crate::register) fn region(&self) -> Option<&'static Region> {
         // SAFETY: a held slot has the address of a region.
         self.held_slot().map(|slot| unsafe { Region::at(slot.own_hazard().region) })
+    }
+
+    /// What its domain's hooks have attached to its region; null if nothing, or if it is empty.
+    #[inline]
+    pub fn data(&self) -> *mut c_void {
+        // SAFETY: a held slot has the address of a region.
+        self.slot_or(USED_LATE).map_or(ptr::null_mut(), |slot| unsafe { Region::at(slot.own_hazard().region) }.data())
+    }
+
+    /// Another lease on the same bytes of the same region, whatever has become of them. It calls no backend.
+    ///
+    /// The clone is counted. In a hazard slot it could be missed by a `free` that scans the slots meanwhile, and then
+    /// misses the original too, once that is released.
+    pub fn try_clone(&self) -> Result<Self, Error> {
+        let Some(slot) = self.slot_or(USED_LATE) else { return Ok(Self::EMPTY) };
+        let (hazard, counted) = (slot.own_hazard(), CountedLease::new().ok_or(Error::NO_MEMORY)?);
+        // SAFETY: a held slot has the address of a region.
+        let region = unsafe { Region::at(hazard.region) };
+        let mut registry = state::lock();
+        region.domain().expect("a leased region has a domain").check_open(&registry)?;
+        if region.life(&registry).stage == Stage::Deregistering {
+            return Err(Error::new(libc::EBUSY, "the lease is being revoked"));
+        }
+        registry.begin_lease(&counted, region, hazard.range, false);
+        Ok(Self::counted(self.keys, counted))
     }
 
     #[inline(always)]
@@ -89,7 +122,10 @@ impl Lease {
     /// # Safety
     /// After a success it is not used again.
     pub unsafe fn revoke_in_place(&self) -> Result<(), Error> {
-        const SHARED: Error = Error::new(libc::EBUSY, "the key is shared with another lease; an exact one never is");
+        const SHARED: Error = Error::new(
+            libc::EBUSY,
+            "the key is shared with another lease; an exact one is shared only with its clones",
+        );
         let Some((slot, region)) = self.held_slot().zip(self.region()) else { return Ok(()) };
         region.domain().expect("a leased region has a domain").with_backend(|backend| {
             backend.check_caller()?;

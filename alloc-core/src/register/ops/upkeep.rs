@@ -3,8 +3,8 @@
 use super::{Backend, Permit, do_due};
 use crate::os::{Error, Extent};
 use crate::register::policy::{budget, evict};
-use crate::register::state::{self, Domain, DomainId, Queue, Search, Selection, Stage};
-use crate::register::types::{Kinds, Limits, Reuse};
+use crate::register::state::{self, Domain, DomainId, Queue, Registry, Search, Selection, Stage};
+use crate::register::types::{Device, Kinds, Limits, Reuse};
 use crate::span::background;
 
 impl Domain {
@@ -52,7 +52,8 @@ impl Backend {
     pub(super) fn flush(&self) -> Result<(), Error> {
         state::lock().retry_stranded(self.id.domain);
         retire_unleased(self.id);
-        self.drain()
+        self.drain()?;
+        state::lock().oldest(Some(self.id.domain), Queue::Delayed).map_or(Ok(()), |_| Err(Device::NOT_YET))
     }
 }
 
@@ -71,6 +72,22 @@ pub fn retire_unleased(id @ DomainId { domain, .. }: DomainId) {
     }
 }
 
+fn refuse_pools(registry: &Registry, range: Extent) -> Result<(), Error> {
+    let in_pool = Error::new(libc::EBUSY, "the range lies in a pool, which stays registered until it is closed");
+    registry.regions().lowest(Selection::in_service(Kinds::POOLS), range).map_or(Ok(()), |_| Err(in_pool))
+}
+
+/// Takes the regions that [`invalidate`] would deregister out of service, leased or not. Each goes as soon as it can.
+pub fn retire(address: *const u8, length: usize) -> Result<(), Error> {
+    let range = Extent::checked(address.addr(), length).ok_or(Error::WRAPS)?;
+    let mut registry = state::lock();
+    refuse_pools(&registry, range)?;
+    registry.retire_over(Kinds::OWN_BOUNDED, range);
+    drop(registry);
+    do_due(Permit::ALL_BACKENDS.releasing_pages());
+    Ok(())
+}
+
 /// Deregisters every region of ours that overlaps the range, but for an implicit one.
 pub fn invalidate(address: *const u8, length: usize) -> Result<(), Error> {
     const OWN: Selection = Selection::any(Kinds::OWN_BOUNDED);
@@ -79,9 +96,7 @@ pub fn invalidate(address: *const u8, length: usize) -> Result<(), Error> {
         return Ok(());
     }
     let mut registry = state::lock();
-    if registry.regions().lowest(Selection::in_service(Kinds::POOLS), range).is_some() {
-        return Err(Error::new(libc::EBUSY, "the range lies in a pool, which stays registered until it is closed"));
-    }
+    refuse_pools(&registry, range)?;
     if registry.regions().overlapping(OWN, range).any(|region| registry.lease_count(region) > 0) {
         return Err(Error::new(libc::EBUSY, "a region over the range is leased"));
     }
@@ -96,6 +111,7 @@ pub fn invalidate(address: *const u8, length: usize) -> Result<(), Error> {
     match registry.regions().lowest(OWN, range).map(|region| region.life(&registry).stage) {
         None => Ok(()),
         Some(Stage::Stranded) => Err(Error::new(libc::EIO, "the backend failed to deregister a region over the range")),
+        Some(Stage::Delayed) => Err(Device::NOT_YET),
         Some(Stage::Queued) => {
             Err(Error::new(libc::EBUSY, "a region over the range waits for its domain's progress call"))
         }

@@ -35,6 +35,7 @@ fn visit(id @ DomainId { domain, .. }: DomainId) -> u64 {
     if !id.is_current() || setup.flags.defer {
         return u64::MAX;
     }
+    registry.retry_if_due(domain);
     if setup.flags.background {
         evict::expire(&mut registry, domain);
     }

@@ -1,9 +1,11 @@
 //! When a domain next needs its progress call, and the descriptor that tells an event loop so.
 
 use super::domain::Domain;
+use super::idle::Queue;
 use super::registry::Registry;
 use crate::os::Error;
 use crate::os::alarm::Alarm;
+use crate::os::clock::{self, MILLISECOND};
 use core::ffi::c_int;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -11,9 +13,17 @@ use core::sync::atomic::Ordering::Relaxed;
 /// no lock and no backend mutex held, and its error is that call's.
 pub type Errand = fn(&'static Domain) -> Result<(), Error>;
 
+/// The bounds on the pause before delayed regions are tried again. It doubles for as long as any is left, so that a
+/// peer that is slow to answer costs an event loop few wake-ups.
+const SHORTEST_PAUSE: u64 = MILLISECOND;
+const LONGEST_PAUSE: u64 = 128 * MILLISECOND;
+
 #[derive(Default)]
 pub(super) struct Agenda {
     errand: Option<Errand>,
+    /// When the delayed regions are next tried, if there are any, and after how long a pause.
+    retry_at: u64,
+    retry_pause: u64,
     /// Made when the program first asks for the descriptor.
     alarm: Option<Alarm>,
 }
@@ -36,6 +46,27 @@ impl Registry {
     pub fn set_next_expiry(&mut self, domain: &Domain, time: u64) {
         domain.next_expiry.store(time, Relaxed);
         self.note_agenda(domain);
+    }
+
+    /// For a region that is about to be delayed. It joins the next try of the others, if there are any.
+    pub(super) fn plan_retry(&mut self, domain: &Domain) {
+        if self.next_retry(domain) == Alarm::NEVER {
+            let agenda = &mut domain.book.get_mut(self).agenda;
+            agenda.retry_pause = (2 * agenda.retry_pause).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            agenda.retry_at = clock::precise() + agenda.retry_pause;
+        }
+    }
+
+    fn next_retry(&self, domain: &Domain) -> u64 {
+        let book = domain.book.get(self);
+        if book.queues.get(Queue::Delayed).is_empty() { Alarm::NEVER } else { book.agenda.retry_at }
+    }
+
+    /// Queues the delayed regions again if their pause is over.
+    pub fn retry_if_due(&mut self, domain: &Domain) {
+        if clock::has_come(self.next_retry(domain)) {
+            self.retry_delayed(domain);
+        }
     }
 
     /// The descriptor of the domain's alarm. If it has none, it takes the one that is offered.
@@ -61,9 +92,13 @@ impl Registry {
 
     /// Brings the time of the domain's next progress, and its alarm, in line with its book.
     pub(super) fn note_agenda(&mut self, domain: &Domain) {
-        let book = domain.book.get(self);
+        let next_retry = self.next_retry(domain);
+        let book = domain.book.get_mut(self);
+        if next_retry == Alarm::NEVER && book.usage.backlog == 0 {
+            book.agenda.retry_pause = 0;
+        }
         let has_work = book.has_work() || book.agenda.errand.is_some();
-        let time = if has_work { Alarm::NOW } else { domain.next_expiry.load(Relaxed) };
+        let time = if has_work { Alarm::NOW } else { domain.next_expiry.load(Relaxed).min(next_retry) };
         if domain.next_progress.load(Relaxed) != time {
             domain.next_progress.store(time, Relaxed);
         }

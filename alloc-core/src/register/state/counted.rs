@@ -88,6 +88,10 @@ impl Registry {
             life.counted_leases += 1;
             life.loose_leases += usize::from(is_loose);
             life.may_be_all_freed = false;
+            // Only a clone begins on a region that is retired.
+            if life.stage == Stage::Queued && !life.needs_backend() {
+                life.stage = Stage::Parked;
+            }
         });
     }
 
@@ -102,7 +106,7 @@ impl Registry {
             self.leases.0.remove(lease.0);
         }
         let ends_now = match region.life(self).kind.rules().ends {
-            Ends::WithItsLease => true,
+            Ends::WithItsLease => region.life(self).counted_leases == 1,
             Ends::WhenEvicted => region.domain().is_some_and(|domain| domain.current_limits(self).idle() == AT_RELEASE),
             Ends::ByItsOwner => false,
         };

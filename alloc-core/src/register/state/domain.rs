@@ -10,7 +10,7 @@ use crate::os::sync::{AtomicBool, AtomicU32};
 use crate::os::{Error, Mutex, clock, meta};
 use crate::register::hazard::HitCounters;
 use crate::register::index::{Entry, HashIndex, IntervalTree, SliceIndex};
-use crate::register::types::{Access, Device, DropHook, Flags, Kind, Kinds, Limits, Reuse};
+use crate::register::types::{Access, Device, DropHook, Flags, Hooks, Kind, Kinds, Limits, Reuse};
 use core::alloc::Layout;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -46,6 +46,7 @@ pub(super) struct Book {
     /// The kinds that have ever been among those.
     pub kinds: Kinds,
     pub pools: usize,
+    pub hooks: Option<Hooks>,
     pub agenda: Agenda,
     /// Set once its owner has gone.
     pub drop_hook: Option<DropHook>,
@@ -69,6 +70,7 @@ impl Book {
             serving: IntervalTree::EMPTY,
             kinds: Kinds::default(),
             pools: 0,
+            hooks: None,
             agenda: Agenda::default(),
             drop_hook: None,
             due_since: 0,
@@ -171,6 +173,14 @@ impl Domain {
 
     pub(in crate::register) fn replace_limits(&self, registry: &mut Registry, limits: Limits) {
         self.book.get_mut(registry).limits = limits;
+    }
+
+    pub(in crate::register) fn hooks(&self, registry: &Registry) -> Option<Hooks> {
+        self.book.get(registry).hooks
+    }
+
+    pub(in crate::register) fn replace_hooks(&self, registry: &mut Registry, hooks: Option<Hooks>) {
+        self.book.get_mut(registry).hooks = hooks;
     }
 
     pub(in crate::register) fn usage<'a>(&'a self, registry: &'a Registry) -> &'a Usage {

@@ -1,4 +1,4 @@
-//! The queues that regions wait in. Each domain has all four, and the process has the two for eviction over all
+//! The queues that regions wait in. Each domain has them all, and the process has the two for eviction over all
 //! domains, so that choosing a victim never looks at the domains.
 
 use super::domain::Domain;
@@ -14,6 +14,7 @@ pub enum Queue {
     /// The other active regions with no counted lease.
     Idle,
     Retired,
+    Delayed,
     Stranded,
 }
 
@@ -21,7 +22,7 @@ impl Queue {
     pub const EVICTABLE: [Queue; 2] = [Queue::Freed, Queue::Idle];
 }
 
-pub(super) struct DomainQueues([RegionList; 4]);
+pub(super) struct DomainQueues([RegionList; Queue::Stranded as usize + 1]);
 
 impl DomainQueues {
     pub const fn new() -> Self {

@@ -8,7 +8,7 @@ use super::region::{InDomain, Life, Region, RegionList, Spare, Stage};
 use super::registry::Registry;
 use super::usage::Usage;
 use crate::os::{Extent, clock};
-use crate::register::types::{Access, Found, Keys, Kind, Kinds, UNTIL_EVICTED};
+use crate::register::types::{Access, Found, Hearing, Keys, Kind, Kinds, UNTIL_EVICTED};
 use core::sync::atomic::Ordering::Relaxed;
 
 /// What a new region is to be.
@@ -137,6 +137,7 @@ impl Registry {
         region.gate.reset();
         region.set_domain(domain);
         region.set_access(plan.access);
+        region.set_data(core::ptr::null_mut());
         region.keys.set(self, Keys::for_range(plan.extent));
         let pinned_bytes = domain.map_or(0, |domain| domain.setup(self).device.pinning.bytes(plan.extent));
         let Plan { kind, slack, needs_lock, is_on_huge_pages, .. } = *plan;
@@ -175,7 +176,13 @@ impl Registry {
 
     /// For a region that stays registered because of a lease or its owner: it serves again, or is parked.
     pub fn put_back(&mut self, region: &'static Region) {
-        self.update(region, |life| life.stage = if life.is_retired { Stage::Parked } else { Stage::Active });
+        self.update(region, |life| {
+            life.stage = match life.hearing {
+                _ if !life.is_retired => Stage::Active,
+                Hearing::Owed => Stage::Queued,
+                Hearing::Unknown | Hearing::Pending | Hearing::Agreed => Stage::Parked,
+            }
+        });
         let life = region.life(self);
         if !life.is_retired && !life.needs_lock && life.kind.rules().found.opens_gate() {
             region.gate.open();
@@ -211,7 +218,7 @@ impl Registry {
         self.update(region, |life| {
             life.is_retired = true;
             if life.stage == Stage::Active {
-                life.stage = if life.counted_leases == 0 { Stage::Queued } else { Stage::Parked };
+                life.stage = if life.needs_backend() { Stage::Queued } else { Stage::Parked };
             }
         });
     }
@@ -226,8 +233,18 @@ impl Registry {
     pub fn unpark(&mut self, region: &'static Region) {
         let life = region.life(self);
         if life.stage == Stage::Parked && life.counted_leases == 0 {
-            self.update(region, |life| life.stage = Stage::Queued);
+            self.queue_again(region);
         }
+    }
+
+    /// For a retired region that has no counted lease.
+    pub fn queue_again(&mut self, region: &'static Region) {
+        self.update(region, |life| life.stage = Stage::Queued);
+    }
+
+    /// A queued region that is leased has to be [put back](Self::put_back) after this.
+    pub fn set_hearing(&mut self, region: &'static Region, hearing: Hearing) {
+        region.life.get_mut(self).hearing = hearing;
     }
 
     pub fn begin_deregistering(&mut self, region: &'static Region) {
@@ -250,14 +267,27 @@ impl Registry {
         self.update(region, |life| (life.stage, life.has_failed) = (Stage::Stranded, true));
     }
 
-    /// Queues a region again if it is stranded.
+    /// For a retired region that cannot be deregistered yet.
+    pub fn delay(&mut self, domain: &Domain, region: &'static Region) {
+        self.plan_retry(domain);
+        self.update(region, |life| (life.stage, life.has_failed) = (Stage::Delayed, false));
+    }
+
+    /// Queues a region again if it is delayed or stranded.
     pub fn retry(&mut self, region: &'static Region) {
-        if region.life(self).stage == Stage::Stranded {
-            self.update(region, |life| life.stage = Stage::Queued);
+        if matches!(region.life(self).stage, Stage::Delayed | Stage::Stranded) {
+            self.queue_again(region);
         }
     }
 
+    /// Says whether there were any.
+    pub fn retry_delayed(&mut self, domain: &Domain) -> bool {
+        core::iter::from_fn(|| self.oldest(Some(domain), Queue::Delayed).map(|region| self.retry(region))).count() > 0
+    }
+
+    /// The delayed regions too.
     pub fn retry_stranded(&mut self, domain: &Domain) {
+        self.retry_delayed(domain);
         while let Some(region) = self.oldest(Some(domain), Queue::Stranded) {
             self.retry(region);
         }

@@ -9,7 +9,8 @@ use crate::os::pages::HUGE_PAGE;
 use crate::os::{Extent, Isolated};
 use crate::register::hazard::{Gate, Hazard};
 use crate::register::index::{Adapter, Interval};
-use crate::register::types::{Access, Ends, Found, Keys, Kind, OnFree};
+use crate::register::types::{Access, Ends, Found, Hearing, Keys, Kind, OnFree};
+use core::ffi::c_void;
 use core::mem::offset_of;
 use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
@@ -29,6 +30,8 @@ pub enum Stage {
     /// Retired and leased. Each release queues it again.
     Parked,
     Deregistering,
+    /// The backend or a hook has said "not yet", and progress asks again.
+    Delayed,
     /// Deregistration failed, and waits for another try.
     Stranded,
     /// The parent's, in a forked child. It is in no index.
@@ -45,6 +48,7 @@ pub struct Life {
     pub is_retired: bool,
     /// It has been stranded, and counts as such even while it is queued for another try.
     pub has_failed: bool,
+    pub hearing: Hearing,
     /// A block under it was freed since it last went to the back of the eviction queue.
     pub may_be_all_freed: bool,
     /// The default budget counts the whole huge pages that it touches.
@@ -78,6 +82,11 @@ impl Life {
         }
     }
 
+    /// Whether, once it is retired, the backend mutex's holder has something to do for it.
+    pub(super) fn needs_backend(&self) -> bool {
+        self.counted_leases == 0 || self.hearing == Hearing::Owed
+    }
+
     /// Whether an acquire may take it now.
     pub(super) fn is_serving(&self) -> bool {
         let found = self.kind.rules().found;
@@ -90,6 +99,7 @@ impl Life {
             Stage::Active if self.may_be_all_freed => Some(Queue::Freed),
             Stage::Active => Some(Queue::Idle),
             Stage::Queued => Some(Queue::Retired),
+            Stage::Delayed => Some(Queue::Delayed),
             Stage::Stranded => Some(Queue::Stranded),
             Stage::Unused | Stage::Registering | Stage::Parked | Stage::Deregistering | Stage::Inherited => None,
         }
@@ -114,6 +124,8 @@ pub struct Region {
     pub(super) life: Locked<Life>,
     /// Written by releases if the domain has an idle time. Relaxed: a late value only expires it early.
     pub last_used: AtomicU64,
+    /// What the domain's hooks have attached. Relaxed: it is set before the region's first lease is handed out.
+    data: AtomicPtr<c_void>,
 }
 
 // SAFETY: the only fields that are not `Sync` are the links, which are under the registry's lock.
@@ -217,6 +229,15 @@ impl Region {
     #[inline(always)]
     pub fn belongs_to(&self, domain: &Domain) -> bool {
         ptr::eq(self.domain.load(Relaxed), domain)
+    }
+
+    #[inline]
+    pub fn data(&self) -> *mut c_void {
+        self.data.load(Relaxed)
+    }
+
+    pub fn set_data(&self, data: *mut c_void) {
+        self.data.store(data, Relaxed);
     }
 
     pub fn access(&self) -> Access {

@@ -8,7 +8,7 @@ use super::registry::Registry;
 use super::usage::Usage;
 use crate::os::Extent;
 use crate::register::index::Query;
-use crate::register::types::{Found, Kinds};
+use crate::register::types::Kinds;
 use core::ptr;
 
 /// Whether the sums over regions agree, whatever the counts of events are.
@@ -21,7 +21,8 @@ fn validate_life(life: &Life, is_gate_open: bool) {
         Stage::Unused | Stage::Inherited => false,
         Stage::Registering => life.counted_leases == 1,
         Stage::Active => !life.is_retired,
-        Stage::Queued | Stage::Stranded => life.is_retired && life.counted_leases == 0,
+        Stage::Queued => life.is_retired && life.needs_backend(),
+        Stage::Delayed | Stage::Stranded => life.is_retired && life.counted_leases == 0,
         Stage::Parked => life.is_retired,
         Stage::Deregistering => life.counted_leases <= 1,
     };
@@ -31,7 +32,6 @@ fn validate_life(life: &Life, is_gate_open: bool) {
         !is_gate_open || (life.stage == Stage::Active && found.opens_gate() && !life.needs_lock),
         "an open gate on {life:?}"
     );
-    assert!(found != Found::WhenUnleased || life.counted_leases <= 1, "an exact key is shared: {life:?}");
 }
 
 impl Registry {
@@ -67,7 +67,7 @@ impl Registry {
         let (mut sum, mut open, mut serving, mut queued) = (Usage::ZERO, 0, 0, 0);
         for domain in self.open_domains() {
             let book = domain.book.get(self);
-            for queue in [Queue::Freed, Queue::Idle, Queue::Retired, Queue::Stranded] {
+            for queue in [Queue::Freed, Queue::Idle, Queue::Retired, Queue::Delayed, Queue::Stranded] {
                 for region in book.queues.get(queue) {
                     assert!(region.belongs_to(domain) && region.life(self).queue() == Some(queue), "{queue:?}");
                     queued += 1;

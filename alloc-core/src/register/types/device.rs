@@ -89,6 +89,8 @@ pub struct Device {
     /// Says whether the calling thread may call the backend. Only a backend that may be bound to one thread has it.
     /// `None` is the answer of one that is out of order.
     pub accepts_thread: Option<unsafe fn(*mut c_void) -> Option<bool>>,
+    /// What it means by refusing a range with this errno value, if it can say more than the value does.
+    pub explain: fn(i32) -> Option<Error>,
 }
 
 /// What to run once an abandoned domain has closed, to free whatever its backend needed.
@@ -106,6 +108,12 @@ impl Device {
     pub const WRONG_THREAD: Error = Error::new(
         libc::EEXIST,
         "a SINGLE_ISSUER ring registers and deregisters only on its own thread, and this is another",
+    );
+
+    /// A deregistration's EAGAIN, which is no failure.
+    pub(in crate::register) const NOT_YET: Error = Error::new(
+        libc::EAGAIN,
+        "a region is not deregistered yet, as dereg or on_retire has answered EAGAIN; make progress and try again",
     );
 
     /// A backend that only pins pages, and has no limit that we know of.
@@ -127,6 +135,7 @@ impl Device {
             may_hide_pages: false,
             unpin_delay: 0,
             accepts_thread: None,
+            explain: |_| None,
         }
     }
 
@@ -154,7 +163,7 @@ impl Device {
     }
 }
 
-fn call(backend: impl FnOnce() -> c_int) -> Result<(), i32> {
+pub(super) fn call(backend: impl FnOnce() -> c_int) -> Result<(), i32> {
     order::expect_no_lock();
     match errno::preserved(|| within_backend_call(backend)) {
         0 => Ok(()),
