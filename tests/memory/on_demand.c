@@ -99,6 +99,16 @@ CASE(realloc_leaves_a_leased_block_where_it_is) {
     }
 }
 
+CASE(a_vast_block_sheds_all_but_the_pages_under_its_leases) {
+    struct rig rig = open_with(IMPLICIT, REVOKE);
+    char *block = aligned_alloc(2 * MIB, 200 * MIB), *leased = block + 77 * MIB;
+    block[0] = leased[-1] = leased[0] = leased[64 * KIB] = 1;
+    lease_of(rig, leased, 64, LOCAL);
+    free(block);
+    EXPECT(leased[0] == 1 && resident_bytes(block, 200 * MIB) <= 64 * KIB);
+    EXPECT_EQ(heap_stats().waiting_bytes, 64 * KIB);
+}
+
 /* Its max_mr_size is what all regions on the device may have together. */
 CASE(on_efa_idle_regions_keep_to_this_ranks_share_of_the_device) {
     setenv("OMPI_COMM_WORLD_LOCAL_SIZE", "4", 1);

@@ -59,7 +59,10 @@ pub fn reconsider(range: Extent, policy: &Policy, mut judge: impl FnMut(Freed, E
         let extent = span.extent();
         match span.state() {
             State::Small => let_go += reconsider_small(span, rest.clip(extent), &mut judge),
-            State::Waiting => let_go += reconsider_large(&mut store, span, policy, judge(Freed::LargeBlock, extent)),
+            State::Waiting => match judge(Freed::LargeBlock, extent) {
+                Verdict::Wait => store.keep_waiting(span, rest.clip(extent).len(), policy.now),
+                verdict => let_go += let_go_large(&mut store, span, policy, verdict),
+            },
             State::Held if judge(Freed::HeldSpan, extent) == Verdict::Reuse => _ = store.restate(span, State::Dirty),
             _ => {}
         }
@@ -68,14 +71,19 @@ pub fn reconsider(range: Extent, policy: &Policy, mut judge: impl FnMut(Freed, E
     let_go
 }
 
-fn reconsider_large(store: &mut Store, span: &'static Span, policy: &Policy, verdict: Verdict) -> usize {
-    let length = span.len();
-    match verdict {
-        Verdict::Wait => return 0,
-        Verdict::Reuse => store.give_large(span, State::Dirty, policy),
-        Verdict::ReuseForLargeBlocks => store.give_large(span, State::Held, policy),
-    };
-    length
+/// Takes back a large block that was in transit to shed pages, and acts on its verdict. Returns the bytes that have
+/// stopped waiting.
+pub fn after_shedding(span: &'static Span, shed: usize, policy: &Policy, verdict: Verdict) -> usize {
+    let mut store = store::lock();
+    span.set_state(State::Waiting);
+    let newly_shed = shed - span.shed.replace(shed);
+    newly_shed + if verdict == Verdict::Wait { 0 } else { let_go_large(&mut store, span, policy, verdict) }
+}
+
+fn let_go_large(store: &mut Store, span: &'static Span, policy: &Policy, verdict: Verdict) -> usize {
+    let waited = store.stop_waiting(span);
+    store.give_large(span, if verdict == Verdict::Reuse { State::Dirty } else { State::Held }, policy);
+    waited
 }
 
 fn reconsider_small(span: &Span, part: Extent, judge: &mut impl FnMut(Freed, Extent) -> Verdict) -> usize {

@@ -2,7 +2,7 @@
 
 use super::ops::{Permit, do_due};
 use super::policy::{budget, evict};
-use super::state::{self, Domain, Registry};
+use super::state::{self, Domain, Queue, Registry};
 use crate::heap;
 use crate::span::background;
 
@@ -15,11 +15,20 @@ fn in_each_domain(change: impl Fn(&mut Registry, &Domain)) {
     }
 }
 
+/// Programs trim often, so a backend that keeps failing is tried with only a few regions, those that have waited
+/// longest. Each one that goes has the next tried.
+fn retry_some_stranded(registry: &mut Registry, domain: &Domain) {
+    const FEW: usize = 8;
+    for _ in 0..FEW {
+        registry.oldest(Some(domain), Queue::Stranded).inspect(|region| registry.retry(region));
+    }
+}
+
 /// Deregisters and gives back all freed memory that it can, and returns how many bytes that was.
 pub fn trim() -> usize {
     background::paused(|| {
         in_each_domain(|registry, domain| {
-            registry.retry_stranded(domain);
+            retry_some_stranded(registry, domain);
             evict::expire(registry, domain);
         });
         do_due(Permit::ALL_BACKENDS.waiting());

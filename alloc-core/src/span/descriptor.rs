@@ -85,7 +85,7 @@ pub struct History {
 #[derive(Default)]
 #[repr(C)]
 pub struct Span {
-    /// Under its thread heap's lock while small or cached; under the store's lock while free.
+    /// Under its thread heap's lock while small or cached; under the store's lock while free or waiting.
     queue: LinkedListLink,
     start: AtomicUsize,
     end: AtomicUsize,
@@ -106,7 +106,7 @@ pub struct Span {
     watch: AtomicPtr<Watch>,
     /// Where the last block ends. The rest of the span is never touched.
     block_end: AtomicUsize,
-    /// Under its thread heap's lock while cached; under the store's lock while free.
+    /// Under its thread heap's lock while cached; under the store's lock while free or waiting.
     pub freed_at: Cell<u64>,
     pub history: Cell<History>,
     /// These, and the bitmap, are under the lock of the thread heap that owns a small span: how many blocks it holds, how many have
@@ -126,6 +126,9 @@ pub struct Span {
     pub(super) is_from_huge: Cell<bool>,
     /// For a span in use: the bytes of such pages that it was given.
     pub(super) inherited: Cell<usize>,
+    /// For a waiting block: the bytes that it has shed, and the most that it may have to shed now.
+    pub shed: Cell<usize>,
+    pub(super) sheddable: Cell<usize>,
 }
 
 // SAFETY: each field that is not atomic has one owner at a time, named beside it.

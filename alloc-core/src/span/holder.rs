@@ -1,5 +1,6 @@
 //! What the heap offers to whoever pins its pages.
 
+use super::policy::Policy;
 use super::store::{self, Store};
 use super::{Span, State, Watch, map};
 use crate::os::meta::Slab;
@@ -18,6 +19,10 @@ pub struct Holder {
     pub clear: fn(Extent),
     /// Of all that pins part of a range, what starts first. The holder calls [`Store::unblock`] once that has gone.
     pub first_obstacle: fn(Extent) -> Option<Extent>,
+    /// Whether some of what pins pages ends only if its owner is asked again, by `clear`.
+    pub awaits_owners: fn() -> bool,
+    /// Gives back the unused pages of the waiting blocks that are due, and returns how many bytes that was.
+    pub shed: fn(&Policy) -> usize,
     /// Whether a transfer may be using part of a range, even one that pins nothing.
     pub is_leased: fn(Extent) -> bool,
     /// Whether some of a range is registered, and would stay so if the blocks there were freed.
@@ -52,6 +57,15 @@ pub(super) fn clear(range: Extent) {
 /// The first slices of a range whose pages must stay.
 pub(super) fn first_obstacle(range: Extent) -> Option<Extent> {
     Some((get()?.first_obstacle)(range)?.round_out(SLICE).clip(range))
+}
+
+pub(super) fn awaits_owners() -> bool {
+    get().is_some_and(|holder| (holder.awaits_owners)())
+}
+
+pub(super) fn shed(policy: &Policy) -> usize {
+    let is_due = store::lock().waiting.next_due(policy).is_some();
+    get().filter(|_| is_due).map_or(0, |holder| (holder.shed)(policy))
 }
 
 /// Whether all of these free pages may leave.

@@ -22,6 +22,7 @@ mod search;
 pub mod store;
 pub(crate) mod take;
 mod validate;
+pub mod waiting;
 mod watch;
 
 pub use descriptor::{QueueAdapter, Span, SpanQueue, State};

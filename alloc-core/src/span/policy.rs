@@ -5,7 +5,7 @@ use crate::os::{Isolated, MIB, clock, limits};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-const DEFAULT_KEEP: usize = 192 * MIB;
+pub const DEFAULT_KEEP: usize = 192 * MIB;
 /// What is kept without a look at the limits, which a small process should not pay for.
 const FREE_KEEP: usize = 2 * MIB;
 /// Shorter free runs stay mapped, as each hole costs the process a mapping.
@@ -109,6 +109,11 @@ impl Policy {
         let follows_heap = chosen.is_none() && !LIMITS.is_generous.load(Relaxed);
         // The background thread comes by every quarter of the decay time, and must not be late.
         Self { now, keep, follows_heap, max_age: DECAY.get() / 4 * 3 }
+    }
+
+    /// The same for a trim, to which everything is old.
+    pub(super) fn for_trim() -> Self {
+        Self { max_age: 0, ..Self::current() }
     }
 
     pub fn is_old(&self, freed_at: u64) -> bool {

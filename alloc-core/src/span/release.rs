@@ -57,6 +57,7 @@ impl Store {
         self.free.bytes(Fate::Due) > 0
             || self.free.bytes(Fate::Kept) > self.bound(policy)
             || self.free.oldest(Fate::Kept).is_some_and(|span| policy.is_old(span.freed_at.get()))
+            || self.waiting.next_due(policy).is_some()
     }
 
     /// Has a small `free` soon do the releasing that the caller may not.
@@ -91,6 +92,7 @@ pub fn tidy() {
         let policy = Policy::current();
         decay::collect_if_due(&policy);
         if !settings::pages_must_stay() && store::lock().has_surplus(&policy) {
+            holder::shed(&policy);
             release_surplus();
         }
     }
@@ -113,11 +115,15 @@ pub fn tidy_in_small_free() {
 /// Releases every free page that the holder allows, and returns how many bytes that was.
 pub fn trim() -> usize {
     policy::forget_limits();
+    let (shed, awaits_owners) = (holder::shed(&Policy::for_trim()), holder::awaits_owners());
     let mut store = store::lock();
     store.make_due(Fate::Kept);
-    store.unblock_all();
+    // Otherwise each blocked span is due again once its obstacle has gone, and need not be looked at.
+    if core::mem::take(&mut store.was_refused) || awaits_owners {
+        store.unblock_all();
+    }
     drop(store);
-    let released = release_surplus();
+    let released = shed + release_surplus();
     let next_long_run = || {
         let mut store = store::lock();
         let span = store.free.largest_first(State::Clean, Node::HOME).next().filter(|span| is_worth_unmapping(span))?;
@@ -180,6 +186,9 @@ fn release_around_obstacles(span: &'static Span, keep: impl Fn(&'static Span)) -
         if !is_pinned && part.len() == length && release_pages(part) {
             released += length;
         } else {
+            if !is_pinned || part.len() != length {
+                store::lock().was_refused = true;
+            }
             keep(part);
         }
         if front.is_none() {

@@ -5,6 +5,7 @@
 
 use super::descriptor::{Fate, History, Leftovers};
 use super::free_spans::FreeSpans;
+use super::waiting::Waiting;
 use super::{HUGE, QueueAdapter, Request, Span, SpanQueue, State, holder, map};
 use crate::os::order::{Rank, Ranked};
 use crate::os::{Extent, Guard, Isolated, Lock, SLICE, fork, meta, numa};
@@ -14,10 +15,13 @@ const SPARES_NEEDED: usize = 3;
 
 pub struct Store {
     pub(super) free: FreeSpans,
+    pub(super) waiting: Waiting,
     spares: SpanQueue,
     spare_count: usize,
     /// Counts calls of [`unblock`](Self::unblock), so that a refusal that is out of date is noticed.
     pub(super) unblocks: u64,
+    /// Since the last trim, a span was blocked for a reason whose end nobody will report, such as `mlock`.
+    pub(super) was_refused: bool,
     pub mapped_bytes: usize,
     /// The most that has been out of the store at one time.
     pub(super) peak_used_bytes: usize,
@@ -39,9 +43,11 @@ impl Ranked for Store {
 
 static STORE: Isolated<Lock<Store>> = Isolated(Lock::new(Store {
     free: FreeSpans::new(),
+    waiting: Waiting::new(),
     spares: SpanQueue::new(QueueAdapter::NEW),
     spare_count: 0,
     unblocks: 0,
+    was_refused: false,
     mapped_bytes: 0,
     peak_used_bytes: 0,
     resident_bytes: 0,

@@ -5,13 +5,15 @@ use crate::os::settings::REUSE;
 use crate::os::{Extent, Isolated, barrier};
 use crate::register::hazard::Users;
 use crate::register::memory::chunks;
-use crate::register::state::{self, Guard, Locked, Region, Registry, Selection, Standing};
+use crate::register::state::{self, Guard, Locked, Queue, Region, Registry, Selection, Standing};
 use crate::register::types::{Kind, Kinds, OnFree, kinds_where};
 use crate::span::release::Policy;
-use crate::span::store;
+use crate::span::{Span, store};
 
-/// In blocks that are freed and held back.
+/// In blocks that are freed and held back, less the pages that they have shed.
 static WAITING_BYTES: Isolated<Locked<usize>> = Isolated(Locked::new(0));
+/// The part of that in blocks which are shedding now. A forked child lacks the threads that have them.
+static SHEDDING_BYTES: Isolated<Locked<usize>> = Isolated(Locked::new(0));
 
 /// From this many regions that wait for a backend, threads that only hit are summoned to deregister them.
 const LONG_BACKLOG: usize = 64;
@@ -66,19 +68,38 @@ pub fn after_lease(registry: &mut Registry, range: Extent) {
     }
 }
 
+/// For a waiting block that the caller has put in transit.
+pub fn begin_shedding(registry: &mut Registry, span: &Span) {
+    *SHEDDING_BYTES.get_mut(registry) += span.len() - span.shed.get();
+}
+
+/// Has it wait again, with `shed` bytes gone in all, or lets it go if its reason to wait has ended meanwhile.
+pub fn end_shedding(registry: &mut Registry, span: &'static Span, shed: usize) {
+    // If a hook has forked and this is the child, the block has been written off.
+    let Some(others) = SHEDDING_BYTES.get(registry).checked_sub(span.len() - span.shed.get()) else { return };
+    SHEDDING_BYTES.set(registry, others);
+    let verdict = judge(registry, Freed::LargeBlock, span.extent());
+    *WAITING_BYTES.get_mut(registry) -= held::after_shedding(span, shed, &Policy::current(), verdict);
+}
+
 /// Forgets a region that pins nothing any more, and lets go of the memory that waited for it.
 pub fn forget(registry: &mut Registry, region: &'static Region) {
-    let (extent, blocks_release) = (region.extent(), region.life(registry).blocks_release);
+    let (extent, life) = (region.extent(), region.life(registry));
+    // A backend that has recovered may let the other stranded regions go too.
+    if let Some(domain) = region.domain().filter(|_| life.has_failed) {
+        registry.oldest(Some(domain), Queue::Stranded).inspect(|next| registry.retry(next));
+    }
     registry.forget(region);
     reconsider(registry, extent);
-    if blocks_release {
+    if life.blocks_release {
         store::lock().unblock(extent);
     }
 }
 
 /// In a forked child, once it has no region.
 pub fn after_fork(registry: &mut Registry) {
-    *WAITING_BYTES.get_mut(registry) -= chunks::disown(registry);
+    let written_off = core::mem::take(SHEDDING_BYTES.get_mut(registry));
+    *WAITING_BYTES.get_mut(registry) -= chunks::disown(registry) + written_off;
     after_lease(registry, Extent::ALL);
     store::lock().unblock_all();
 }

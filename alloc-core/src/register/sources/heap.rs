@@ -8,7 +8,7 @@ use crate::register::state::{self, Locked, Region, Registry, Selection};
 use crate::register::types::{Kinds, OnFree};
 use crate::span::{Span, State, background, policy};
 
-const PINNING: Selection = Selection::any(Kinds::PINNING);
+pub(super) const PINNING: Selection = Selection::any(Kinds::PINNING);
 
 /// How many blocks were freed under other code's regions, and did not wait for them.
 static FOREIGN_REUSES: Isolated<Locked<u64>> = Isolated(Locked::new(0));
@@ -95,6 +95,10 @@ pub(super) fn first_obstacle(range: Extent) -> Option<Extent> {
     let region = registry.regions().lowest(PINNING, range)?;
     registry.mark_blocking_release(region);
     Some(region.extent())
+}
+
+pub(super) fn awaits_owners() -> bool {
+    state::lock().foreign_regions() > 0
 }
 
 pub(super) fn is_leased(range: Extent) -> bool {

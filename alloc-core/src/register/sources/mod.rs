@@ -3,6 +3,7 @@
 mod foreign;
 mod fork;
 mod heap;
+mod shedding;
 mod time;
 
 pub use foreign::Foreign;
@@ -19,6 +20,8 @@ static HOLDER: Holder = Holder {
     pool_block: chunks::block_in_use,
     clear: heap::clear,
     first_obstacle: heap::first_obstacle,
+    awaits_owners: heap::awaits_owners,
+    shed: shedding::shed,
     is_leased: heap::is_leased,
     stays_registered: heap::stays_registered,
     is_idle: heap::is_idle,
