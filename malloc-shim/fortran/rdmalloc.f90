@@ -42,6 +42,12 @@ module rdmalloc
     type(c_funptr) :: reg, dereg
   end type
 
+  ! c_funloc of an rdmalloc_on_register, an rdmalloc_on_retire and an rdmalloc_on_deregister.
+  type, bind(c), public :: rdmalloc_hooks
+    integer(c_size_t) :: size = 32
+    type(c_funptr) :: on_register = c_null_funptr, on_retire = c_null_funptr, on_deregister = c_null_funptr
+  end type
+
   type, bind(c), public :: rdmalloc_lease
     type(rdmalloc_keys) :: keys
     integer(c_int64_t) :: opaque(3)
@@ -94,6 +100,7 @@ module rdmalloc
   end type
 
   public :: rdmalloc_reg, rdmalloc_dereg, rdmalloc_span_visitor, rdmalloc_region_visitor
+  public :: rdmalloc_on_register, rdmalloc_on_retire, rdmalloc_on_deregister
   abstract interface
     integer(c_int) function rdmalloc_reg(context, addr, length, access, keys) bind(c)
       import
@@ -108,6 +115,26 @@ module rdmalloc
       type(c_ptr), value :: context
       type(rdmalloc_keys), intent(in) :: keys
     end function
+
+    integer(c_int) function rdmalloc_on_register(context, keys, access, data) bind(c)
+      import
+      type(c_ptr), value :: context
+      type(rdmalloc_keys), intent(in) :: keys
+      integer(c_int), value :: access
+      type(c_ptr), intent(inout) :: data
+    end function
+
+    integer(c_int) function rdmalloc_on_retire(context, keys, data) bind(c)
+      import
+      type(c_ptr), value :: context, data
+      type(rdmalloc_keys), intent(in) :: keys
+    end function
+
+    subroutine rdmalloc_on_deregister(context, keys, data) bind(c)
+      import
+      type(c_ptr), value :: context, data
+      type(rdmalloc_keys), intent(in) :: keys
+    end subroutine
 
     integer(c_int) function rdmalloc_span_visitor(context, span) bind(c)
       import
@@ -129,6 +156,8 @@ module rdmalloc
   public :: rdmalloc_pool_alloc, rdmalloc_pool_keys, rdmalloc_pool_close, rdmalloc_is_live, rdmalloc_alloc
   public :: rdmalloc_free, rdmalloc_trim, rdmalloc_query, rdmalloc_walk_spans, rdmalloc_walk_regions
   public :: rdmalloc_domain_get_stats, rdmalloc_get_stats
+  public :: rdmalloc_domain_progress_fd, rdmalloc_domain_set_hooks, rdmalloc_lease_clone, rdmalloc_lease_data
+  public :: rdmalloc_retire
   interface
     integer(c_int) function rdmalloc_domain_open(backend, context, options, domain) bind(c)
       import
@@ -173,6 +202,18 @@ module rdmalloc
       type(c_ptr), value :: domain
     end function
 
+    integer(c_int) function rdmalloc_domain_progress_fd(domain, fd) bind(c)
+      import
+      type(c_ptr), value :: domain
+      integer(c_int), intent(out) :: fd
+    end function
+
+    integer(c_int) function rdmalloc_domain_set_hooks(domain, hooks, context) bind(c)
+      import
+      type(c_ptr), value :: domain, context
+      type(rdmalloc_hooks), intent(in), optional :: hooks
+    end function
+
     integer(c_int) function rdmalloc_domain_close(domain) bind(c)
       import
       type(c_ptr), value :: domain
@@ -203,6 +244,17 @@ module rdmalloc
       type(rdmalloc_lease), intent(out) :: leases(*)
     end function
 
+    integer(c_int) function rdmalloc_lease_clone(lease, clone) bind(c)
+      import
+      type(rdmalloc_lease), intent(in) :: lease
+      type(rdmalloc_lease), intent(out) :: clone
+    end function
+
+    type(c_ptr) function rdmalloc_lease_data(lease) bind(c)
+      import
+      type(rdmalloc_lease), intent(in) :: lease
+    end function
+
     subroutine rdmalloc_release(lease) bind(c)
       import
       type(rdmalloc_lease), intent(inout) :: lease
@@ -214,6 +266,12 @@ module rdmalloc
     end function
 
     integer(c_int) function rdmalloc_invalidate(addr, length) bind(c)
+      import
+      type(c_ptr), value :: addr
+      integer(c_size_t), value :: length
+    end function
+
+    integer(c_int) function rdmalloc_retire(addr, length) bind(c)
       import
       type(c_ptr), value :: addr
       integer(c_size_t), value :: length

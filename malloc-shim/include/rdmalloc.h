@@ -70,7 +70,10 @@ typedef struct {
 
 /* Both return 0 or a positive errno value, run one at a time, and may call malloc and free.
  * ENOMEM, ENOSPC, EAGAIN and ENOBUFS from reg mean "no room": rdmalloc evicts and retries. EINVAL evicts
- * one region, which cures only a limit on regions. Any other value is returned to the caller, and evicts nothing. */
+ * one region, which cures only a limit on regions. Any other value is returned to the caller, and evicts nothing.
+ * EAGAIN from dereg means "not yet", as while a peer has not answered. The region and its freed memory wait, and
+ * rdmalloc_domain_progress asks again. A call that promises a dead key (flush, close, revoke, invalidate) asks too,
+ * and gives EAGAIN. Any other error strands the region: its pages are kept until a flush, trim or close succeeds. */
 typedef struct {
     size_t size;
     int (*reg)(void *context, void *addr, size_t length, unsigned access, rdmalloc_keys *keys);
@@ -84,7 +87,11 @@ int rdmalloc_domain_open_verbs(struct ibv_pd *pd, const rdmalloc_options *option
 /* With slots == 0 the domain makes the ring's buffer table, and removes it when it closes.
  * Otherwise it uses slots first_slot to first_slot + slots - 1 of a table that you made.
  * Close the domain before the ring. Under a memlock limit rdmalloc's own thread empties idle slots, unless the domain
- * has an idle time or defers, or the ring is SINGLE_ISSUER. */
+ * has an idle time or defers, or the ring is SINGLE_ISSUER.
+ * A ring has no peers: rkey is 0, and remote rights are accepted but open nothing. Read-only memory is EFAULT.
+ * A SINGLE_ISSUER ring needs no option. Any thread may hit, clone, release and free; what that leaves to deregister
+ * waits for the ring's own thread, for its next miss or rdmalloc_domain_progress. On another thread a call that needs
+ * the ring, such as a miss, a revoke or the close, gives EEXIST. So close the domain before that thread exits. */
 int rdmalloc_domain_open_io_uring(int ring_fd, unsigned first_slot, unsigned slots, const rdmalloc_options *options,
                                   rdmalloc_domain **domain);
 
@@ -93,12 +100,48 @@ int rdmalloc_domain_open_io_uring(int ring_fd, unsigned first_slot, unsigned slo
 int rdmalloc_domain_set_limits(rdmalloc_domain *domain, const rdmalloc_options *options);
 /* Deregisters every region that is not leased, except those of pools. */
 int rdmalloc_domain_flush(rdmalloc_domain *domain);
-/* Deregisters only what is freed or expired. */
+/* Deregisters only what is retired or expired, and asks again about all that was "not yet", which is no error. */
 int rdmalloc_domain_progress(rdmalloc_domain *domain);
-/* 1 if rdmalloc_domain_progress has work to do, else 0. Cheap enough for a polling loop. */
+/* 1 if rdmalloc_domain_progress has work to do, else 0. Cheap enough for a polling loop. A region that was "not yet"
+ * counts as work after a pause, which doubles from 1 ms to 128 ms; make progress sooner if you know the answer. */
 int rdmalloc_domain_needs_progress(const rdmalloc_domain *domain);
+/* A descriptor that is readable (POLLIN) exactly while rdmalloc_domain_needs_progress gives 1, for poll, select, epoll
+ * (also with EPOLLET) or IORING_OP_POLL_ADD. Only wait on it: do not read, write or close it. Each call gives the same
+ * one. It takes three of the process's descriptors, which close at exec and with the domain, so stop waiting on it
+ * first. A forked child gets EPERM here; the copy that it inherits tells of the parent's work. */
+int rdmalloc_domain_progress_fd(rdmalloc_domain *domain, int *fd);
 /* EBUSY while it has a lease or a pool; after a failure it stays open. */
 int rdmalloc_domain_close(rdmalloc_domain *domain);
+
+/* ---- Hooks: your own data on each region, and news of its end, with any backend ---- */
+
+/* The region is registered with these rights, and has no lease yet. *data starts as NULL; store what the region is to
+ * carry. After an error the region is deregistered with no further hook, and the value counts as one from reg. */
+typedef int rdmalloc_on_register(void *context, const rdmalloc_keys *keys, unsigned access, void **data);
+/* The region is retired: no new acquire will get it, as its memory was freed, or it was evicted, replaced, invalidated
+ * or revoked. Its key still works, and it may still have leases. Return 0 to let it go after the last of those, or
+ * EAGAIN for "not yet". Until it has returned 0 it is called again, with no lease left, wherever dereg would be, and
+ * its value counts as one from dereg. A pool that fails to close keeps its regions, which then retire a second time. */
+typedef int rdmalloc_on_retire(void *context, const rdmalloc_keys *keys, void *data);
+/* The region is deregistered, so its key is dead, and its freed memory is not yet reused. Free the data here. */
+typedef void rdmalloc_on_deregister(void *context, const rdmalloc_keys *keys, void *data);
+
+/* Any may be NULL. They run when and where the domain's backend may be called, one at a time with its calls:
+ * - on the thread of a call on a domain, lease or pool, of invalidate, retire, trim, rdmalloc_set or fork, or of free
+ *   or realloc of a registered large block. After a small free, on_retire waits for such a call, as for progress;
+ * - on rdmalloc's own thread too, with RDMALLOC_BACKGROUND, on verbs, and on a ring under a memlock limit;
+ * - with RDMALLOC_DEFER, only in calls that name the domain; for a SINGLE_ISSUER ring, only on its thread.
+ * They may call malloc and free, and clone and release leases. A call that needs this domain's backend is EDEADLK. */
+typedef struct {
+    size_t size;
+    rdmalloc_on_register *on_register;
+    rdmalloc_on_retire *on_retire;
+    rdmalloc_on_deregister *on_deregister;
+} rdmalloc_hooks;
+
+/* Copies the hooks, or with NULL removes them. EBUSY if the domain has a region, so call it before the first acquire
+ * or pool. The context must outlive the domain. */
+int rdmalloc_domain_set_hooks(rdmalloc_domain *domain, const rdmalloc_hooks *hooks, void *context);
 
 /* ---- Leases: a region kept alive for a transfer ---- */
 
@@ -121,17 +164,29 @@ int rdmalloc_acquire_with(rdmalloc_domain *domain, const void *addr, size_t leng
 /* Fills leases[0] to leases[count - 1], or leaves none held. */
 int rdmalloc_acquire_iov(rdmalloc_domain *domain, const struct iovec *buffers, size_t count, unsigned access,
                          unsigned flags, rdmalloc_lease *leases);
+/* Makes a second lease on the same bytes with the same keys, for any memory: also exact, uncached, retired or freed.
+ * The two are released independently, in any order and on any thread. It calls no backend, and takes one lock. The
+ * clone of a lease that is all zeros is all zeros. An error (ENOMEM; EPERM in a forked child) writes nothing. */
+int rdmalloc_lease_clone(const rdmalloc_lease *lease, rdmalloc_lease *clone);
+/* What on_register stored for the region of a lease that is held; NULL if nothing. It takes no lock. */
+void *rdmalloc_lease_data(const rdmalloc_lease *lease);
 /* This and rdmalloc_release_revoke do nothing to a lease that is all zeros, however often. A failed rdmalloc_acquire
  * or rdmalloc_acquire_with writes nothing to its lease, so one that starts as zeros may be released on every path.
  * A release does not zero it. */
 void rdmalloc_release(rdmalloc_lease *lease);
 /* Releases the lease and deregisters its region before it returns: 0 means that the key is dead.
  * It counts as a call that names the domain. After an error the lease is still held: EBUSY if
- * another lease or a pool shares the key, which never happens to an exact one. */
+ * another lease or a pool shares the key, as only a clone does an exact one. After EAGAIN ("not yet")
+ * call it again, or release the lease and leave the rest to progress. */
 int rdmalloc_release_revoke(rdmalloc_lease *lease);
 /* Deregisters every region that overlaps the range. Call it before you remap or discard heap or
- * static memory. EBUSY under a lease, in a pool, or until an RDMALLOC_DEFER domain has made progress. */
+ * static memory. EBUSY under a lease, in a pool, or until a domain that defers, or whose ring is
+ * another thread's, has made progress. */
 int rdmalloc_invalidate(const void *addr, size_t length);
+/* Invalidates a range that may be leased: it retires every region that overlaps it, in every domain, so that later
+ * acquires get new keys. Leases keep their old keys, and the pages that those had. Each region is deregistered as soon
+ * as it can be, which this does not wait for; on_deregister tells. EBUSY in a pool. */
+int rdmalloc_retire(const void *addr, size_t length);
 
 /* ---- Pools: memory that is born registered ---- */
 

@@ -49,6 +49,7 @@ template <class Struct> struct sized : Struct {
 } // namespace detail
 
 using options = detail::sized<rdmalloc_options>;
+using hooks = detail::sized<rdmalloc_hooks>;
 using pool_options = detail::sized<rdmalloc_pool_options>;
 
 // Keeps a region registered until it is destroyed. An empty lease has zero keys.
@@ -67,6 +68,20 @@ class [[nodiscard]] lease {
     // False if it is empty, as a lease on no bytes is too.
     explicit operator bool() const noexcept { return held_.keys.length != 0; }
     rdmalloc_keys keys() const noexcept { return held_.keys; }
+    // What the domain's on_register hook stored for its region, or nullptr.
+    void *data() const noexcept { return rdmalloc_lease_data(&held_); }
+
+    // Another lease with the same keys, which ends independently. After an error it is empty.
+    lease clone() const {
+        lease second;
+        detail::check(rdmalloc_lease_clone(&held_, &second.held_));
+        return second;
+    }
+    lease clone(std::error_code &error) const noexcept {
+        lease second;
+        detail::report(rdmalloc_lease_clone(&held_, &second.held_), error);
+        return second;
+    }
 
     // Releases it now. The region stays cached.
     void reset() noexcept { *this = lease(); }
@@ -162,12 +177,32 @@ class domain {
         detail::report(rdmalloc_domain_set_limits(handle_, &limits), error);
     }
 
+    // Before its first acquire or pool. The hooks must not throw.
+    void set_hooks(const rdmalloc_hooks &with, void *context) {
+        detail::check(rdmalloc_domain_set_hooks(handle_, &with, context));
+    }
+    void set_hooks(const rdmalloc_hooks &with, void *context, std::error_code &error) noexcept {
+        detail::report(rdmalloc_domain_set_hooks(handle_, &with, context), error);
+    }
+
     void flush() { detail::check(rdmalloc_domain_flush(handle_)); }
     void flush(std::error_code &error) noexcept { detail::report(rdmalloc_domain_flush(handle_), error); }
 
     void progress() { detail::check(rdmalloc_domain_progress(handle_)); }
     void progress(std::error_code &error) noexcept { detail::report(rdmalloc_domain_progress(handle_), error); }
     bool needs_progress() const noexcept { return handle_ && rdmalloc_domain_needs_progress(handle_); }
+
+    // Readable while it needs progress. It is the domain's, so only wait on it. After an error it is -1.
+    int progress_fd() const {
+        int fd = -1;
+        detail::check(rdmalloc_domain_progress_fd(handle_, &fd));
+        return fd;
+    }
+    int progress_fd(std::error_code &error) const noexcept {
+        int fd = -1;
+        detail::report(rdmalloc_domain_progress_fd(handle_, &fd), error);
+        return fd;
+    }
 
     // All zeros if it is empty, where the C call would sum every domain.
     rdmalloc_domain_stats stats() const {

@@ -1,5 +1,6 @@
 //! Borrowed leases: the thin form of the C calls.
 
+use crate::domain::RegionData;
 use crate::{Access, Domain, Error, Keys, Mode, Rejected, Result};
 use rdmalloc_core::register;
 use std::fmt;
@@ -34,11 +35,34 @@ impl Lease<'_> {
         Keys(self.held.keys)
     }
 
+    /// What the domain's [`Hooks`](crate::Hooks) have made for its region, if that is a `T`. It takes no lock.
+    #[inline]
+    #[must_use]
+    pub fn region_data<T: 'static>(&self) -> Option<&T> {
+        // SAFETY: the reference borrows the lease.
+        unsafe { self.raw_region_data().get() }
+    }
+
+    #[inline]
+    pub(crate) fn raw_region_data(&self) -> RegionData {
+        RegionData::of(&self.held)
+    }
+
+    /// Another lease on the same bytes with the same keys, also if the region is exact, uncached or retired. The two
+    /// end independently. It calls no backend.
+    ///
+    /// # Errors
+    /// The system has no memory, or this is a forked child.
+    pub fn try_clone(&self) -> Result<Self> {
+        self.held.try_clone().map(Self::new).map_err(Error::from_core)
+    }
+
     /// Releases the lease and deregisters its region: after a success the key is dead.
     ///
     /// # Errors
     /// The lease comes back, still held, if the backend fails, or with EBUSY if another lease or a
-    /// pool shares the key, which never happens under [`Mode::EXACT`].
+    /// pool shares the key, as under [`Mode::EXACT`] only a clone does. After EAGAIN, which is
+    /// "not yet", try again, or drop it and leave the rest to [`Domain::progress`].
     pub fn revoke(mut self) -> Result<(), Rejected<Self>> {
         self.revoke_in_place().map_err(|error| error.giving_back(self))
     }
@@ -141,16 +165,14 @@ impl Domain {
             return self.lease_exactly(address, length, access, mode).map(Lease::new);
         }
         let door = register::Mode { hit_only: mode.contains(Mode::TRY), ..register::Mode::default() };
-        let convert = |answer: std::result::Result<_, _>| answer.map(Lease::new).map_err(|error| self.explain(error));
+        let convert = |answer: std::result::Result<_, _>| answer.map(Lease::new).map_err(Error::from_core);
         self.core().acquire_through(address, length, access.bits(), door, convert)
     }
 
     /// Its type is not the caller's, so its result has a place of its own, and a hit's stays in registers.
     #[inline(never)]
     fn lease_exactly(&self, address: *const u8, length: usize, access: Access, mode: Mode) -> Result<register::Lease> {
-        self.core()
-            .acquire_with(address, length, access.to_core()?, mode.to_core()?)
-            .map_err(|error| self.explain(error))
+        self.core().acquire_with(address, length, access.to_core()?, mode.to_core()?).map_err(Error::from_core)
     }
 }
 
@@ -159,7 +181,16 @@ impl Domain {
 ///
 /// # Errors
 /// EBUSY under a lease, in a pool, or until a domain that [defers](crate::Options::defer) has made
-/// progress; EIO if the backend fails.
+/// progress; EAGAIN while a region is "not yet"; EIO if the backend fails.
 pub fn invalidate(address: *const u8, length: usize) -> Result<()> {
     register::invalidate(address, length).map_err(Error::from_core)
+}
+
+/// Invalidates a range that may be leased: later acquires get new keys, in every domain, and leases keep their old
+/// ones. Each region is deregistered as soon as it can be, which this does not wait for.
+///
+/// # Errors
+/// EBUSY in a pool.
+pub fn retire(address: *const u8, length: usize) -> Result<()> {
+    register::retire(address, length).map_err(Error::from_core)
 }

@@ -32,6 +32,8 @@
 //! | give a buffer to a peer | [`Domain::expose`] |
 //! | use one buffer on several devices | [`MultiRegistered`] and [`Exposed::expose_in`] |
 //! | build a transport on borrowed memory | [`Domain::acquire`] and [`Domain::acquire_raw`] |
+//! | keep data on each region, and tell peers when it ends | [`Hooks`] |
+//! | wake an event loop for a domain's work | [`Domain::progress_fd`] |
 //! | allocate from memory that is registered once | a [`Pool`] |
 //! | look inside, or tune | [`inspect`] and [`settings`] |
 //!
@@ -71,12 +73,12 @@ pub mod verbs;
 pub use buffer::{Exposed, InFlight, MultiRegistered, Part, Registered};
 #[cfg(feature = "override")]
 pub use c_malloc::watches_verbs;
-pub use domain::{Backend, Domain, DomainId, Limits, Options, Reuse};
+pub use domain::{Backend, Domain, DomainId, Hooks, Limits, Options, Reuse};
 pub use error::{Error, Limit, Rejected, Result};
 pub use flags::{Access, Mode};
 pub use heap::{Rdmalloc, is_live, trim};
 pub use keys::Keys;
-pub use lease::{Lease, invalidate};
+pub use lease::{Lease, invalidate, retire};
 pub use pool::{Pool, PoolOptions, PoolVec};
 
 pub use {allocator_api2, bytemuck};

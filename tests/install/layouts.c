@@ -27,6 +27,11 @@ FIELD(backend, size, 0, 8)
 FIELD(backend, reg, 8, 8)
 FIELD(backend, dereg, 16, 8)
 
+FIELD(hooks, size, 0, 8)
+FIELD(hooks, on_register, 8, 8)
+FIELD(hooks, on_retire, 16, 8)
+FIELD(hooks, on_deregister, 24, 8)
+
 FIELD(lease, keys, 0, 40)
 FIELD(lease, opaque, 40, 24)
 

@@ -150,10 +150,20 @@ impl<B: Buffer> Exposed<B> {
     /// Its keys in a domain, if it is exposed there.
     #[must_use]
     pub fn keys_in(&self, domain: &Domain) -> Option<Keys> {
+        self.key_in(domain).map(RemoteKey::keys)
+    }
+
+    fn key_in(&self, domain: &Domain) -> Option<&RemoteKey> {
         // A revocation that failed in one domain leaves zero keys in the others.
-        let is_live = |keys: &Keys| keys.region().len() >= self.grant.size;
+        let is_live = |key: &&RemoteKey| key.keys().region().len() >= self.grant.size;
         let all = std::iter::once(&self.open.first).chain(&self.open.others);
-        all.filter(|(id, _)| *id == domain.id()).map(|(_, key)| key.keys()).find(is_live)
+        all.filter(|(id, _)| *id == domain.id()).map(|(_, key)| key).find(is_live)
+    }
+
+    /// As [`Lease::region_data`](crate::Lease::region_data), for its region in a domain.
+    #[must_use]
+    pub fn region_data_in<T: 'static>(&self, domain: &Domain) -> Option<&T> {
+        self.key_in(domain)?.region_data()
     }
 
     /// The keys of its region, in the domain that made it.
@@ -240,7 +250,8 @@ impl<B: Buffer> Exposed<B> {
     /// # Errors
     /// This comes back, with the key still live, if the backend fails. So it does, with EBUSY, while
     /// another lease shares a key from [`expose_trusting`](Domain::expose_trusting). Its keys in
-    /// other domains are revoked all the same.
+    /// other domains are revoked all the same. EAGAIN is a [hook](crate::Hooks::on_retire)'s or the backend's "not
+    /// yet", so try again later. Dropping it then leaks the buffer, unless that is a `Vec` or a `Box` in this heap.
     pub fn revoke(mut self) -> Result<B, Rejected<Self>> {
         match self.open.revoke() {
             // SAFETY: the key is dead, or can only read.
@@ -270,9 +281,21 @@ impl<B: Buffer> Exposed<B> {
 
 impl<B: Buffer> Drop for Exposed<B> {
     fn drop(&mut self) {
-        if self.open.revoke().is_ok() {
-            // SAFETY: this is its last use.
-            unsafe { ManuallyDrop::drop(&mut self.open) }
+        let is_revoked = match self.open.revoke() {
+            Ok(()) => true,
+            // The region is retired, and progress deregisters it once its lease has ended.
+            Err(error) if error.errno() == libc::EAGAIN => false,
+            Err(_) => return,
+        };
+        // The heap holds a freed block back until an exact key over it is dead. Nothing would hold back other memory.
+        let is_in_heap = || B::IS_WHOLE_BLOCK && rdmalloc_core::owns(ptr::without_provenance(self.grant.address));
+        let may_free = is_revoked || (self.grant.mode == Mode::EXACT && is_in_heap());
+        // SAFETY: this is its last use.
+        let Open { first, others, held } = unsafe { ManuallyDrop::take(&mut self.open) };
+        let held = ManuallyDrop::new(held);
+        drop((first, others));
+        if may_free {
+            drop(ManuallyDrop::into_inner(held));
         }
     }
 }

@@ -71,6 +71,13 @@ impl<B: Buffer> Registered<B> {
         self.lease.keys()
     }
 
+    /// As [`Lease::region_data`].
+    #[inline]
+    #[must_use]
+    pub fn region_data<T: 'static>(&self) -> Option<&T> {
+        self.lease.region_data()
+    }
+
     /// Ends the lease and gives the buffer back. Its region stays cached.
     #[inline(always)]
     #[must_use]

@@ -3,6 +3,7 @@
 //! The core gives each exact lease a region of its own, so that it can always be revoked. Readers of one immutable
 //! value would then pin it once each. So they share one lease, which the last of them ends.
 
+use crate::domain::RegionData;
 use crate::{Access, Domain, Keys, Lease, Mode, Result};
 use std::collections::BTreeMap;
 use std::ptr;
@@ -53,6 +54,15 @@ impl RemoteKey {
         match self {
             Self::Alone(lease) => lease.keys(),
             Self::Shared(reader) => reader.keys,
+        }
+    }
+
+    #[inline]
+    pub fn region_data<T: 'static>(&self) -> Option<&T> {
+        match self {
+            Self::Alone(lease) => lease.region_data(),
+            // SAFETY: the readers' lease lasts until each has left, which takes a `&mut`.
+            Self::Shared(reader) => unsafe { reader.data.get() },
         }
     }
 
@@ -114,6 +124,7 @@ impl Drop for Value {
 
 pub(super) struct Reader {
     keys: Keys,
+    data: RegionData,
     /// `None` once it has left.
     value: Option<Arc<Value>>,
 }
@@ -128,9 +139,9 @@ impl Reader {
             key.lease = grant.lease(domain)?;
         }
         key.readers += 1;
-        let keys = key.lease.keys();
+        let (keys, data) = (key.lease.keys(), key.lease.raw_region_data());
         drop(key);
-        Ok(Self { keys, value: Some(value) })
+        Ok(Self { keys, data, value: Some(value) })
     }
 
     /// The last reader calls `end`, and is still a reader if that fails.
@@ -142,7 +153,7 @@ impl Reader {
         }
         key.readers -= 1;
         drop(key);
-        (self.keys, self.value) = (Keys::default(), None);
+        (self.keys, self.data, self.value) = Default::default();
         Ok(())
     }
 }

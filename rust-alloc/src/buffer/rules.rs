@@ -243,3 +243,52 @@
 //! ```compile_fail,E0277
 //! unsafe { rdmalloc::Domain::verbs_raw(std::ptr::null_mut(), std::rc::Rc::new(()), rdmalloc::Options::new()) };
 //! ```
+//! So may its hooks, and a region's data, which threads also share.
+//! ```compile_fail,E0277
+//! # use rdmalloc::*;
+//! struct Local(std::rc::Rc<()>);
+//! unsafe impl Hooks for Local {
+//!     type Data = ();
+//!     fn on_register(&mut self, _: Keys, _: Access) -> std::io::Result<()> { Ok(()) }
+//! }
+//! ```
+//! ```compile_fail,E0277
+//! # use rdmalloc::*;
+//! struct Counting;
+//! unsafe impl Hooks for Counting {
+//!     type Data = std::cell::Cell<u32>;
+//!     fn on_register(&mut self, _: Keys, _: Access) -> std::io::Result<Self::Data> { Ok(0.into()) }
+//! }
+//! ```
+//! That data is lent for no longer than the lease or the key lasts.
+//! ```compile_fail,E0505
+//! fn rule(lease: rdmalloc::Lease<'_>) -> Option<u32> {
+//!     let data = lease.region_data::<u32>();
+//!     drop(lease);
+//!     data.copied()
+//! }
+//! ```
+//! ```compile_fail,E0505
+//! fn rule(domain: &rdmalloc::Domain, exposed: rdmalloc::Exposed<Vec<u8>>) -> Option<u32> {
+//!     let data = exposed.region_data_in::<u32>(domain);
+//!     exposed.revoke();
+//!     data.copied()
+//! }
+//! ```
+//! A clone borrows the memory as its original did.
+//! ```compile_fail,E0505
+//! # fn rule(domain: &rdmalloc::Domain) {
+//! let vec = vec![0u8];
+//! let clone = domain.acquire(&vec).unwrap().try_clone();
+//! drop(vec);
+//! drop(clone);
+//! # }
+//! ```
+//! The descriptor for progress closes with its domain.
+//! ```compile_fail,E0505
+//! fn rule(domain: rdmalloc::Domain) {
+//!     let descriptor = domain.progress_fd();
+//!     domain.close();
+//!     drop(descriptor);
+//! }
+//! ```

@@ -55,7 +55,8 @@ pub unsafe trait Backend: Send + 'static {
     /// Ends a registration.
     ///
     /// # Errors
-    /// After an error the region's pages are kept and never reused, until a flush or a trim tries again.
+    /// EAGAIN or `WouldBlock` means "not yet": the region and its freed memory wait, and [`Domain::progress`] asks again.
+    /// After any other error the region's pages are kept and never reused, until a flush or a trim tries again.
     ///
     /// # Safety
     /// The keys are those of a region of this backend, which has not been deregistered.
@@ -73,9 +74,19 @@ pub unsafe trait Backend: Send + 'static {
 }
 
 /// A box whose contents the core uses while it moves.
-struct Boxed<B>(*mut B);
+pub(super) struct Boxed<B>(*mut B);
 
-// SAFETY: it owns the backend.
+impl<B> Boxed<B> {
+    pub fn new(contents: B) -> Self {
+        Self(Box::into_raw(Box::new(contents)))
+    }
+
+    pub fn context(&self) -> *mut c_void {
+        self.0.cast()
+    }
+}
+
+// SAFETY: it owns its contents.
 unsafe impl<B: Send> Send for Boxed<B> {}
 
 impl<B> Drop for Boxed<B> {
@@ -85,7 +96,7 @@ impl<B> Drop for Boxed<B> {
     }
 }
 
-fn status_of(call: impl FnOnce() -> io::Result<()>) -> c_int {
+pub(super) fn status_of(call: impl FnOnce() -> io::Result<()>) -> c_int {
     use io::ErrorKind::{OutOfMemory, QuotaExceeded, StorageFull, WouldBlock};
     // The error may be the user's, so it is dropped where a panic is caught.
     let errno_of = |error: io::Error| match (error.raw_os_error(), error.kind()) {
@@ -122,12 +133,12 @@ impl Domain {
     /// A limit is zero, or an option is not supported.
     pub fn new<B: Backend>(backend: B, options: Options) -> Result<Self> {
         let (max_region_length, capacity) = (backend.max_region_length(), backend.max_regions());
-        let backend = Boxed(Box::into_raw(Box::new(backend)));
+        let backend = Boxed::new(backend);
         let device = Device {
             max_region_length,
             capacity,
             may_hide_pages: true,
-            ..Device::new(register::<B>, deregister::<B>, backend.0.cast())
+            ..Device::new(register::<B>, deregister::<B>, backend.context())
         };
         // SAFETY: the functions expect this context and do not unwind; it is `Send`, and the domain owns it.
         Self::adopt(unsafe { register::Domain::open(device, &options.to_core()?) }, backend)

@@ -16,6 +16,9 @@ impl Domain {
     ///
     /// A ring takes no read-only memory, such as a literal (EFAULT), and cannot expose a buffer (EOPNOTSUPP).
     ///
+    /// A `SINGLE_ISSUER` ring needs no option. Other threads may hit and drop, which leaves the deregistration to the
+    /// ring's own thread: to its next miss or [`progress`](Self::progress). A miss of theirs fails with EEXIST.
+    ///
     /// # Errors
     /// The descriptor is not a ring, the ring has a table already, or the kernel is older than 5.19.
     pub fn io_uring(ring: impl AsFd, options: Options) -> Result<Self> {
@@ -79,17 +82,5 @@ impl Domain {
     pub(crate) fn check_has_peers(&self) -> Result<()> {
         let cause = "an io_uring domain has no remote keys, so it cannot expose a buffer; use register";
         if self.is_ring { Err(Error::new(libc::EOPNOTSUPP, cause)) } else { Ok(()) }
-    }
-
-    /// The error of an acquire. The kernel says only EFAULT of any memory that a ring cannot pin.
-    #[cold]
-    pub(crate) fn explain(&self, error: rdmalloc_core::os::Error) -> Error {
-        let cause = "io_uring cannot pin memory that is read-only, as a literal or a constant is, or unmapped, or a \
-                     shared mapping of a file; copy it to the heap";
-        if self.is_ring && error.errno() == libc::EFAULT {
-            Error::new(libc::EFAULT, cause)
-        } else {
-            Error::from_core(error)
-        }
     }
 }

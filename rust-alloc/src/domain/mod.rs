@@ -1,11 +1,14 @@
 //! Domains: the places to register with.
 
 mod backend;
+mod hooks;
 mod io_uring;
 mod options;
 mod verbs;
 
 pub use backend::Backend;
+pub use hooks::Hooks;
+pub(crate) use hooks::RegionData;
 pub(crate) use options::or_default;
 pub use options::{Limits, Options, Reuse};
 
@@ -13,6 +16,7 @@ use crate::buffer::SharedValues;
 use crate::{Error, Rejected, Result};
 use rdmalloc_core::register::{self, DropHook};
 use std::mem::ManuallyDrop;
+use std::os::fd::BorrowedFd;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::{fmt, ptr};
@@ -25,7 +29,8 @@ type Owner = Box<Box<dyn Send>>;
 ///
 /// Leases and buffers may outlive it: a domain that is dropped closes when the last of them ends, and
 /// only then lets go of its PD, ring or backend. It stays open for good if a lease is leaked, if the
-/// backend fails, or if it [defers](Options::defer) and is dropped while leased. In a forked child it
+/// backend fails, if it [defers](Options::defer) and is dropped while leased, or if the thread of its
+/// `SINGLE_ISSUER` ring exits first. In a forked child it
 /// refuses calls, and dropping it does nothing.
 pub struct Domain {
     /// The core reuses its record after a close, so nothing but this handle may keep the reference.
@@ -62,6 +67,13 @@ impl Domain {
         })
     }
 
+    /// Keeps something more until the domain is closed.
+    fn also_own(&mut self, more: impl Send + 'static) {
+        // SAFETY: the address is replaced at once.
+        let owner: Owner = Box::new(Box::new((more, unsafe { owner_at(self.owner) })));
+        self.owner = Box::into_raw(owner).expose_provenance();
+    }
+
     #[inline(always)]
     pub(crate) fn core(&self) -> &'static register::Domain {
         self.core
@@ -95,14 +107,16 @@ impl Domain {
     ///
     /// # Errors
     /// The backend fails to deregister. That region's pages are kept, and the next flush tries again.
+    /// EAGAIN while a region is "not yet".
     pub fn flush(&self) -> Result<()> {
         self.core.flush().map_err(Error::from_core)
     }
 
-    /// Deregisters only what is freed or expired. A domain that [defers](Options::defer) needs this.
+    /// Deregisters only what is retired or expired, and asks again about all that was "not yet". A domain that
+    /// [defers](Options::defer) needs this, as does a `SINGLE_ISSUER` ring whose buffers other threads drop.
     ///
     /// # Errors
-    /// The backend fails to deregister.
+    /// The backend fails to deregister; EEXIST if there is work, and the ring is another thread's.
     pub fn progress(&self) -> Result<()> {
         self.core.progress().map_err(Error::from_core)
     }
@@ -111,6 +125,17 @@ impl Domain {
     #[must_use]
     pub fn needs_progress(&self) -> bool {
         self.core.needs_progress()
+    }
+
+    /// A descriptor that is readable exactly while [`needs_progress`](Self::needs_progress) holds, for `poll`, epoll,
+    /// io_uring's `PollAdd` or a runtime's reactor. Only wait on it; [`progress`](Self::progress) is what quiets it.
+    ///
+    /// # Errors
+    /// The process cannot open three more descriptors, or is a forked child.
+    pub fn progress_fd(&self) -> Result<BorrowedFd<'_>> {
+        let descriptor = self.core.progress_descriptor().map_err(Error::from_core)?;
+        // SAFETY: it stays open until the domain is closed, also in a forked child.
+        Ok(unsafe { BorrowedFd::borrow_raw(descriptor) })
     }
 
     /// Closes it now, or says why that cannot be done, which dropping it would not.

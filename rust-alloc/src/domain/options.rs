@@ -122,7 +122,8 @@ impl Options {
     }
 
     /// Has the backend called only by the domain's own methods and by revoking, never by a `free` or a
-    /// release. That suits a `SINGLE_ISSUER` ring. Freed memory waits for [`progress`](crate::Domain::progress).
+    /// release. That suits a backend that takes a lock which is held around a `free`. Freed memory waits for
+    /// [`progress`](crate::Domain::progress).
     pub const fn defer(self, defer: bool) -> Self {
         Self { defer, ..self }
     }

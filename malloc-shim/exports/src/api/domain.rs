@@ -8,7 +8,7 @@ use core::ptr::NonNull;
 use rdmalloc_core::backend::{io_uring, verbs};
 use rdmalloc_core::os::Error;
 use rdmalloc_core::os::thread;
-use rdmalloc_core::register::{Device, Domain, Flags, Keys, Limits, Options, Reuse};
+use rdmalloc_core::register::{Device, Domain, Flags, Hooks, Keys, Limits, Options, Reuse};
 
 /// `rdmalloc_domain *`.
 pub type Handle = Option<&'static Domain>;
@@ -59,6 +59,14 @@ impl RawOptions {
 struct RawBackend {
     reg: Option<unsafe extern "C" fn(*mut c_void, *mut c_void, usize, c_uint, *mut Keys) -> c_int>,
     dereg: Option<unsafe extern "C" fn(*mut c_void, *const Keys) -> c_int>,
+}
+
+/// `rdmalloc_hooks`.
+#[repr(C)]
+struct RawHooks {
+    on_register: Option<unsafe extern "C" fn(*mut c_void, *const Keys, c_uint, *mut *mut c_void) -> c_int>,
+    on_retire: Option<unsafe extern "C" fn(*mut c_void, *const Keys, *mut c_void) -> c_int>,
+    on_deregister: Option<unsafe extern "C" fn(*mut c_void, *const Keys, *mut c_void)>,
 }
 
 /// # Safety
@@ -123,6 +131,19 @@ unsafe extern "C" fn rdmalloc_domain_set_limits(domain: Handle, options: *const 
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalloc_domain_set_hooks(
+    domain: Handle,
+    hooks: *const WithSize<RawHooks>,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: the header's contract.
+    answer(|| unsafe {
+        let RawHooks { on_register, on_retire, on_deregister } = WithSize::read(hooks)?;
+        named(domain)?.set_hooks((!hooks.is_null()).then_some(Hooks { on_register, on_retire, on_deregister, context }))
+    })
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn rdmalloc_domain_flush(domain: Handle) -> c_int {
     answer(|| named(domain)?.flush())
 }
@@ -135,6 +156,15 @@ extern "C" fn rdmalloc_domain_progress(domain: Handle) -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn rdmalloc_domain_needs_progress(domain: Handle) -> c_int {
     domain.is_some_and(Domain::needs_progress).into()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdmalloc_domain_progress_fd(domain: Handle, output: Option<&mut MaybeUninit<c_int>>) -> c_int {
+    answer(|| {
+        let (domain, output) = (named(domain)?, given(output, "the place for the descriptor is NULL")?);
+        output.write(domain.progress_descriptor()?);
+        Ok(())
+    })
 }
 
 #[unsafe(no_mangle)]

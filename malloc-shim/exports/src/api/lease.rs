@@ -2,8 +2,9 @@
 
 use super::domain::{Handle, named};
 use super::{answer, given};
-use core::ffi::{c_int, c_uint};
+use core::ffi::{c_int, c_uint, c_void};
 use core::mem::MaybeUninit;
+use core::ptr::{self, NonNull};
 use core::slice;
 use rdmalloc_core::os::Error;
 use rdmalloc_core::register::{self, Access, Domain, FrontDoor, Lease, Mode};
@@ -120,6 +121,22 @@ unsafe extern "C" fn rdmalloc_acquire_iov(
     })
 }
 
+/// It takes pointers, since both may be the same.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rdmalloc_lease_clone(lease: *const Lease, clone: *mut Lease) -> c_int {
+    answer(|| {
+        let place = given(NonNull::new(clone), "the place for the clone is NULL")?;
+        // SAFETY: the header's contract.
+        unsafe { place.write(given(lease.as_ref(), "the lease is NULL")?.try_clone()?) };
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdmalloc_lease_data(lease: Option<&Lease>) -> *mut c_void {
+    lease.map_or(ptr::null_mut(), Lease::data)
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdmalloc_release(lease: Option<&Lease>) {
     if let Some(lease) = lease {
@@ -137,4 +154,9 @@ unsafe extern "C" fn rdmalloc_release_revoke(lease: Option<&Lease>) -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn rdmalloc_invalidate(address: *const u8, length: usize) -> c_int {
     answer(|| register::invalidate(address, length))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdmalloc_retire(address: *const u8, length: usize) -> c_int {
+    answer(|| register::retire(address, length))
 }
