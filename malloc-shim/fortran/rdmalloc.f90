@@ -16,7 +16,9 @@ module rdmalloc
   integer(c_int), parameter, public :: RDMALLOC_DEFER = 1, RDMALLOC_BACKGROUND = 2, RDMALLOC_NOTIFIER = 4, &
     RDMALLOC_ON_DEMAND = 8
   integer(c_int64_t), parameter, public :: RDMALLOC_AT_RELEASE = 1, RDMALLOC_UNTIL_EVICTED = -1
-  integer(c_int), parameter, public :: RDMALLOC_ACQUIRE_EXACT = 1, RDMALLOC_ACQUIRE_TRY = 2
+  integer(c_int), parameter, public :: RDMALLOC_ACQUIRE_EXACT = 1, RDMALLOC_ACQUIRE_TRY = 2, &
+    RDMALLOC_ACQUIRE_AT_LEAST = 4
+  integer(c_int), parameter, public :: RDMALLOC_ADOPT_DMABUF = 1
   integer(c_int), parameter, public :: RDMALLOC_SPAN_FREE = 0, RDMALLOC_SPAN_SMALL = 1, RDMALLOC_SPAN_LARGE = 2, &
     RDMALLOC_SPAN_POOL = 3, RDMALLOC_SPAN_WAITING = 4
   integer(c_int), parameter, public :: RDMALLOC_REGION_CACHED = 0, RDMALLOC_REGION_UNCACHED = 1, &
@@ -59,6 +61,16 @@ module rdmalloc
     integer(c_size_t) :: iov_len
   end type
 
+  ! identity is c_funloc of an rdmalloc_identity.
+  type, bind(c), public :: rdmalloc_adopt_options
+    integer(c_size_t) :: size = 48
+    integer(c_int64_t) :: tag = 0
+    integer(c_int32_t) :: flags = 0, dmabuf_fd = 0
+    integer(c_int64_t) :: dmabuf_offset = 0
+    type(c_funptr) :: identity = c_null_funptr
+    type(c_ptr) :: context = c_null_ptr
+  end type
+
   type, bind(c), public :: rdmalloc_pool_options
     integer(c_size_t) :: size = 32
     integer(c_int32_t) :: access = 0, reserved = 0
@@ -99,7 +111,7 @@ module rdmalloc
     integer(c_int64_t) :: foreign_reuses, foreign_frees
   end type
 
-  public :: rdmalloc_reg, rdmalloc_dereg, rdmalloc_span_visitor, rdmalloc_region_visitor
+  public :: rdmalloc_reg, rdmalloc_dereg, rdmalloc_identity, rdmalloc_span_visitor, rdmalloc_region_visitor
   public :: rdmalloc_on_register, rdmalloc_on_retire, rdmalloc_on_deregister
   abstract interface
     integer(c_int) function rdmalloc_reg(context, addr, length, access, keys) bind(c)
@@ -136,6 +148,12 @@ module rdmalloc
       type(rdmalloc_keys), intent(in) :: keys
     end subroutine
 
+    integer(c_int) function rdmalloc_identity(context, addr, identity) bind(c)
+      import
+      type(c_ptr), value :: context, addr
+      integer(c_int64_t), intent(out) :: identity
+    end function
+
     integer(c_int) function rdmalloc_span_visitor(context, span) bind(c)
       import
       type(c_ptr), value :: context
@@ -155,6 +173,7 @@ module rdmalloc
   public :: rdmalloc_acquire_iov, rdmalloc_release, rdmalloc_release_revoke, rdmalloc_invalidate, rdmalloc_pool_open
   public :: rdmalloc_pool_alloc, rdmalloc_pool_keys, rdmalloc_pool_close, rdmalloc_is_live, rdmalloc_alloc
   public :: rdmalloc_free, rdmalloc_trim, rdmalloc_query, rdmalloc_walk_spans, rdmalloc_walk_regions
+  public :: rdmalloc_adopt, rdmalloc_disown, rdmalloc_query_adopted
   public :: rdmalloc_domain_get_stats, rdmalloc_get_stats
   public :: rdmalloc_domain_progress_fd, rdmalloc_domain_set_hooks, rdmalloc_lease_clone, rdmalloc_lease_data
   public :: rdmalloc_retire
@@ -275,6 +294,25 @@ module rdmalloc
       import
       type(c_ptr), value :: addr
       integer(c_size_t), value :: length
+    end function
+
+    integer(c_int) function rdmalloc_adopt(addr, length, options) bind(c)
+      import
+      type(c_ptr), value :: addr
+      integer(c_size_t), value :: length
+      type(rdmalloc_adopt_options), intent(in), optional :: options
+    end function
+
+    integer(c_int) function rdmalloc_disown(addr) bind(c)
+      import
+      type(c_ptr), value :: addr
+    end function
+
+    integer(c_int) function rdmalloc_query_adopted(addr, length, options) bind(c)
+      import
+      type(c_ptr), value :: addr
+      integer(c_size_t), value :: length
+      type(rdmalloc_adopt_options), intent(inout) :: options
     end function
 
     integer(c_int) function rdmalloc_pool_open(domain, options, pool) bind(c)

@@ -154,7 +154,10 @@ typedef struct {
 /* The flags of rdmalloc_acquire_with and rdmalloc_acquire_iov. */
 enum {
     RDMALLOC_ACQUIRE_EXACT = 1, /* a key for only these bytes, which no other lease shares meanwhile */
-    RDMALLOC_ACQUIRE_TRY = 2    /* a hit or EAGAIN: never calls or waits for the backend */
+    RDMALLOC_ACQUIRE_TRY = 2,   /* a hit or EAGAIN: never calls or waits for the backend */
+    /* A region with more rights may serve, a pool's too, so the key may open more to a peer than was asked. A miss
+     * registers what was asked. RDMALLOC_RELAXED_ORDERING is no right, and must still match. */
+    RDMALLOC_ACQUIRE_AT_LEAST = 4
 };
 
 /* Covers the whole range or fails; EMSGSIZE past the domain's max_region_length. */
@@ -187,6 +190,43 @@ int rdmalloc_invalidate(const void *addr, size_t length);
  * acquires get new keys. Leases keep their old keys, and the pages that those had. Each region is deregistered as soon
  * as it can be, which this does not wait for; on_deregister tells. EBUSY in a pool. */
 int rdmalloc_retire(const void *addr, size_t length);
+
+/* ---- Adopted memory: a shared segment, hugetlbfs, a library's data, a GPU's memory ---- */
+
+/* For an owner that frees without disowning, as CUDA's users do. It writes a number that is the same throughout the
+ * allocation at addr, and that no other allocation in the range has had: CU_POINTER_ATTRIBUTE_BUFFER_ID. It returns 0,
+ * or a positive errno value with which the acquire fails. Each acquire calls it, a miss several times, on the caller's
+ * thread and with no lock held; several threads may at once. A region made under another number is never used again. */
+typedef int (*rdmalloc_identity)(void *context, const void *addr, uint64_t *identity);
+
+/* rdmalloc_adopt_options.flags */
+enum { RDMALLOC_ADOPT_DMABUF = 1 /* verbs domains register the range with ibv_reg_dmabuf_mr */ };
+
+typedef struct {
+    size_t size;
+    uint64_t tag; /* yours; a backend gets it from rdmalloc_query_adopted */
+    uint32_t flags;
+    /* With RDMALLOC_ADOPT_DMABUF. Keep it open until the range is disowned. A work request names the memory by its
+     * address, as ever. If the identity changes, acquires fail with ESTALE, since the dma-buf is the old memory. */
+    int32_t dmabuf_fd;
+    uint64_t dmabuf_offset;     /* of addr, and as far into its page as addr is */
+    rdmalloc_identity identity; /* may be NULL */
+    void *context;              /* for identity */
+} rdmalloc_adopt_options;
+
+/* Every domain, open now or later, caches the range as it does one large block, and no key for it reaches outside it.
+ * It needs no alignment. rdmalloc never reads or writes it, so it need not be mapped. Leave its pages in place until it
+ * is disowned or invalidated, unless it has an identity. A forked child has it adopted too. options may be NULL.
+ * EEXIST if it overlaps an adopted range; EINVAL if it overlaps the heap, is empty or starts at NULL.
+ * An acquire that reaches outside it is registered for its lease alone, as memory that is not adopted. */
+int rdmalloc_adopt(const void *addr, size_t length, const rdmalloc_adopt_options *options);
+/* Deregisters the range that starts at addr in every domain: after 0, no key opens it. After an error it is still
+ * adopted: EBUSY under a lease or a pool, or until an RDMALLOC_DEFER domain has made progress; EIO if a backend failed.
+ * ENOENT if addr is in no adopted range, and EINVAL if it is not the start of one. */
+int rdmalloc_disown(const void *addr);
+/* The options of the adopted range that contains all of this one, or ENOENT. dmabuf_offset is that of addr. A backend's
+ * reg and dereg may call it with their region's range. */
+int rdmalloc_query_adopted(const void *addr, size_t length, rdmalloc_adopt_options *options);
 
 /* ---- Pools: memory that is born registered ---- */
 

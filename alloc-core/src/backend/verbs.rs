@@ -4,7 +4,7 @@
 use super::on_demand;
 use crate::os::symbols::Library;
 use crate::os::{Error, Isolated, Once, errno, launcher};
-use crate::register::{Device, Domain, Flags, Keys, Options};
+use crate::register::{self, Device, Dmabuf, Domain, Flags, Keys, Options};
 use core::ffi::{c_int, c_uint, c_void};
 use core::mem::{MaybeUninit, transmute};
 use core::ptr::NonNull;
@@ -50,6 +50,7 @@ const AMAZON: u32 = 0x1d0f;
 struct Functions {
     reg_mr: unsafe extern "C" fn(*mut c_void, *mut c_void, usize, c_uint) -> *mut MemoryRegion,
     reg_mr_iova2: Option<unsafe extern "C" fn(*mut c_void, *mut c_void, usize, u64, c_uint) -> *mut MemoryRegion>,
+    reg_dmabuf_mr: Option<unsafe extern "C" fn(*mut c_void, u64, usize, u64, c_int, c_uint) -> *mut MemoryRegion>,
     dereg_mr: unsafe extern "C" fn(*mut c_void) -> c_int,
     query_device: unsafe extern "C" fn(*mut c_void, *mut DeviceAttributes) -> c_int,
 }
@@ -75,6 +76,7 @@ fn functions() -> Option<Functions> {
             Functions {
                 reg_mr: transmute(symbol(c"ibv_reg_mr", version)?),
                 reg_mr_iova2: transmute(symbol(c"ibv_reg_mr_iova2", c"IBVERBS_1.8")),
+                reg_dmabuf_mr: transmute(symbol(c"ibv_reg_dmabuf_mr", c"IBVERBS_1.12")),
                 dereg_mr: transmute(symbol(c"ibv_dereg_mr", version)?),
                 query_device: transmute(symbol(c"ibv_query_device", version)?),
             }
@@ -92,13 +94,19 @@ unsafe extern "C" fn register<const MORE_ACCESS: c_uint>(
     keys: *mut Keys,
 ) -> c_int {
     let Some(verbs) = functions() else { return libc::ENOTSUP };
-    let access = access | MORE_ACCESS;
+    let dmabuf = register::query_adopted(address.cast(), length).and_then(|options| options.dmabuf);
+    let iova = address.addr() as u64;
     errno::set(0);
     // SAFETY: the context is the PD, the domain passes valid keys, and a result is null or a region.
     unsafe {
-        let region = match verbs.reg_mr_iova2 {
-            Some(reg_mr_iova2) => reg_mr_iova2(pd, address, length, address.addr() as u64, access),
-            None => (verbs.reg_mr)(pd, address, length, access & !OPTIONAL_ACCESS),
+        let region = match (dmabuf, verbs.reg_dmabuf_mr, verbs.reg_mr_iova2) {
+            // The kernel refuses the on-demand flag for a dma-buf, whose exporter decides where its pages are.
+            (Some(Dmabuf { descriptor, offset }), Some(reg_dmabuf_mr), _) => {
+                reg_dmabuf_mr(pd, offset, length, iova, descriptor, access)
+            }
+            (Some(_), None, _) => return libc::ENOTSUP,
+            (None, _, Some(reg_mr_iova2)) => reg_mr_iova2(pd, address, length, iova, access | MORE_ACCESS),
+            (None, _, None) => (verbs.reg_mr)(pd, address, length, (access | MORE_ACCESS) & !OPTIONAL_ACCESS),
         };
         let Some(&MemoryRegion { lkey, rkey, .. }) = region.as_ref() else { return failure() };
         *keys = Keys { lkey, rkey: rkey.into(), handle: region.cast(), ..*keys };

@@ -12,11 +12,11 @@
 //! | floor | job |
 //! |---|---|
 //! | `open`, `inspect`, `trim` | what spans the whole cache, or the heap too |
-//! | `sources` | who says that memory is going: the heap, other code's regions, `fork`, and time |
+//! | `sources` | who says that memory is going: the heap, the owners of adopted ranges, other code's regions, `fork`, and time |
 //! | `pool` | opening, growing and closing pools, and their blocks' way in and out |
 //! | `ops` | acquire, release, deregister, reuse, close |
 //! | `policy` | how much to register; budgets; what to evict |
-//! | `memory` | what an address is: a block, a pool's chunk, static data, a watched mapping |
+//! | `memory` | what an address is: a block, a pool's chunk, static data, an adopted range, a watched mapping |
 //! | `state` | domains, regions and counted leases, under the one lock |
 //! | `index`, `hazard` | ways to find a region; hazard pointers |
 //! | `types` | the table of memory kinds, rights, backends, options, counters |
@@ -37,12 +37,13 @@ mod types;
 pub use inspect::{RegionInfo, heap_stats, query, regions, spans, stats, total_stats, validate};
 pub use memory::chunks::Pool;
 pub use ops::{FrontDoor, Lease, invalidate, make_room, retire};
-pub use sources::Foreign;
 pub(crate) use sources::prepare_for_fork;
+pub use sources::{Foreign, adopt, disown, query_adopted};
 pub use state::Domain;
 pub(crate) use trim::apply_settings;
 pub use trim::trim;
 pub use types::{
-    AT_RELEASE, Access, Device, DomainStats, DropHook, Flags, Hooks, Keys, Limits, Mode, Options, Pinning, PoolOptions,
-    RegionState, Reuse, SpanInfo, SpanState, Stats, UNTIL_EVICTED, in_backend_call, within_backend_call,
+    AT_RELEASE, Access, AdoptOptions, Device, Dmabuf, DomainStats, DropHook, Flags, Hooks, Identity, Keys, Limits,
+    Mode, Options, Pinning, PoolOptions, RegionState, Reuse, SpanInfo, SpanState, Stats, UNTIL_EVICTED,
+    in_backend_call, within_backend_call,
 };

@@ -6,7 +6,7 @@
 
 use super::search::{self, Found};
 use super::store::{self, Store, Taken};
-use super::{HUGE, Placement, Purpose, Request, Span, State, decay, huge_pages, map, policy, take};
+use super::{HUGE, Placement, Purpose, Request, Span, State, decay, holder, huge_pages, map, policy, take};
 use crate::os::pages::{self, HUGE_PAGE};
 use crate::os::radix::{ADDRESS_LIMIT, LEAF_REACH};
 use crate::os::{Extent, Guard, Isolated, MIB, SLICE};
@@ -57,7 +57,7 @@ pub(super) fn note_vacancy(range: Extent) {
     }
 }
 
-/// The first address from `start` with `room` bytes that are neither ours nor a huge block's gap.
+/// The first address from `start` with `room` bytes that are not ours, adopted, or a huge block's gap.
 fn find_vacancy(mut start: usize, room: usize, alignment: usize) -> Option<usize> {
     let end_of_gap = |span: &Span| span.extent().end + if span.len() >= HUGE { span.len() } else { 0 };
     loop {
@@ -65,7 +65,10 @@ fn find_vacancy(mut start: usize, room: usize, alignment: usize) -> Option<usize
         match map::first_span_in(Extent::at(start, room)) {
             _ if start + room > ADDRESS_LIMIT => return None,
             Some(span) => start = end_of_gap(span).max(start + SLICE),
-            None => return Some(start),
+            None => match holder::first_adopted(Extent::at(start, room)) {
+                Some(adopted) => start = adopted.end.min(ADDRESS_LIMIT),
+                None => return Some(start),
+            },
         }
     }
 }
@@ -82,12 +85,28 @@ fn sizes_at(start: usize, length: usize, mapped: usize) -> [Extent; 2] {
 /// Maps at least `length` bytes at `start`.
 fn map_from(start: usize, length: usize) -> Result<Extent, i32> {
     let [ample, exact] = sizes_at(start, length, store::lock().mapped_bytes);
-    pages::map_at(ample).map(|()| ample).or_else(|_| pages::map_at(exact).map(|()| exact))
+    let map = |range| {
+        holder::first_adopted(range).map_or_else(|| pages::map_at(range).map(|()| range), |_| Err(libc::EEXIST))
+    };
+    map(ample).or_else(|_| map(exact))
+}
+
+/// Lets the kernel choose. If it chooses adopted addresses, the mapping stays in its way while it chooses again.
+fn map_elsewhere(length: usize, alignment: usize, tries: usize) -> Option<Extent> {
+    let mapping = pages::map_aligned(length, alignment)?;
+    if holder::first_adopted(mapping).is_none() {
+        return Some(mapping);
+    }
+    let other = (tries > 1).then(|| map_elsewhere(length, alignment, tries - 1)).flatten();
+    // SAFETY: the mapping is new.
+    unsafe { pages::unmap_unused(mapping) };
+    other
 }
 
 /// Maps at least `length` bytes at a multiple of `alignment`.
 pub(super) fn map_anywhere(length: usize, alignment: usize) -> Option<Extent> {
     const TRIES: usize = 3;
+    const KERNEL_TRIES: usize = 64;
     let is_huge = length >= HUGE;
     let stretch = &STRETCHES[usize::from(is_huge)];
     if stretch.cursor.load(Relaxed) == 0 {
@@ -106,7 +125,7 @@ pub(super) fn map_anywhere(length: usize, alignment: usize) -> Option<Extent> {
             Err(_) => break,
         }
     }
-    pages::map_aligned(length, alignment)
+    map_elsewhere(length, alignment, KERNEL_TRIES)
 }
 
 /// Gives a new mapping a span, in transit. On failure the mapping is undone.

@@ -29,6 +29,8 @@ pub struct Holder {
     pub stays_registered: fn(Extent) -> bool,
     /// Whether nothing at all is registered.
     pub is_idle: fn() -> bool,
+    /// The first adopted range that overlaps this one. The heap leaves those addresses alone, even if they are vacant.
+    pub first_adopted: fn(Extent) -> Option<Extent>,
     /// The background thread's round. It returns the longest wait until the next.
     pub tick: fn() -> u64,
 }
@@ -81,6 +83,10 @@ pub(super) fn may_move(block: Extent) -> bool {
 
 pub(super) fn stays_registered(range: Extent) -> bool {
     get().is_some_and(|holder| (holder.stays_registered)(range))
+}
+
+pub(super) fn first_adopted(range: Extent) -> Option<Extent> {
+    (get()?.first_adopted)(range)
 }
 
 pub(super) fn is_idle() -> bool {

@@ -16,7 +16,7 @@ POLICY_CASE(a_bad_acquire_changes_nothing) {
     EXPECT_ERROR(rdmalloc_acquire(rig.domain, (void *)(UINTPTR_MAX - 9), 20, LOCAL, &lease), EINVAL, "wrap");
     for (unsigned bit = 4; bit < 32; bit++)
         if (bit != 20) EXPECT_ERROR(rdmalloc_acquire(rig.domain, block, 1, 1u << bit, &lease), EINVAL, "access");
-    EXPECT_ERROR(rdmalloc_acquire_with(rig.domain, block, 1, LOCAL, 4, &lease), EINVAL, "flag");
+    EXPECT_ERROR(rdmalloc_acquire_with(rig.domain, block, 1, LOCAL, 8, &lease), EINVAL, "flag");
     EXPECT_ERROR(rdmalloc_acquire_iov(rig.domain, NULL, 1, LOCAL, 0, &lease), EINVAL, "");
     EXPECT_ERROR(rdmalloc_invalidate(block, SIZE_MAX), EINVAL, "wrap");
 

@@ -64,6 +64,10 @@ pub struct HashIndex<R: 'static> {
 }
 
 impl<R: Sync> HashIndex<R> {
+    pub const fn new() -> Self {
+        Self { table: AtomicPtr::new(ptr::null_mut()), is_crowded: AtomicBool::new(false) }
+    }
+
     #[inline]
     fn table(&self) -> Option<&'static Table<R>> {
         // SAFETY: null or a table, which lives for good.

@@ -4,6 +4,6 @@ mod hash;
 mod intervals;
 mod slices;
 
-pub use hash::HashIndex;
+pub use hash::{HashIndex, Table};
 pub use intervals::{Adapter, Interval, IntervalTree, Query};
 pub use slices::{Entry, SliceIndex};

@@ -1,5 +1,6 @@
 //! What kind of memory a range is, which decides how it may be cached.
 
+use super::adopted::Adopted;
 use super::chunks::{Block, Chunk};
 use crate::os::image::{self, Segments};
 use crate::os::{Extent, Isolated, KIB, Once, SLICE};
@@ -25,9 +26,12 @@ pub struct Request {
 }
 
 impl Request {
-    /// Whether a region that holds no pages serves it, whatever the memory is.
+    /// Whether a region that holds no pages serves it. Such a region would reach outside an adopted range.
     pub fn is_local_on_demand(&self, pinning: Pinning) -> bool {
-        pinning.is_on_demand() && !self.access.is_remote() && !self.mode.exact
+        pinning.is_on_demand()
+            && !self.access.is_remote()
+            && !self.mode.exact
+            && !matches!(self.place, Place::Adopted(_))
     }
 }
 
@@ -43,6 +47,8 @@ pub enum Place {
     NewChunk,
     /// Within one of the executable's data segments.
     Static(Extent),
+    /// Within one adopted range.
+    Adopted(Adopted),
     /// In mappings of the program's that the notifier has just vouched for.
     Watched,
     /// Not known to be stable: a stack, a mapping of the program's, a range across blocks.
@@ -53,8 +59,7 @@ impl Place {
     #[inline]
     pub fn of(range: Extent) -> Self {
         let Some(span) = map::span_at(range.start) else {
-            let segments = STATIC_DATA.get().into_iter().flatten();
-            return segments.copied().find(|segment| segment.contains(range)).map_or(Place::Unknown, Place::Static);
+            return Adopted::guess(range).map_or_else(|| Self::unadopted(range), Place::Adopted);
         };
         match (span.state(), span.block_around(range)) {
             (State::Small, Some(block)) => Place::Small(span, block),
@@ -67,6 +72,18 @@ impl Place {
         }
     }
 
+    /// For a range that is neither the heap's nor adopted.
+    #[inline]
+    pub fn unadopted(range: Extent) -> Self {
+        let segments = STATIC_DATA.get().into_iter().flatten();
+        segments.copied().find(|segment| segment.contains(range)).map_or(Place::Unknown, Place::Static)
+    }
+
+    /// The identity that a region made here has.
+    pub fn identity(self) -> u64 {
+        if let Place::Adopted(adopted) = self { adopted.identity } else { 0 }
+    }
+
     /// Has the heap report the block's `free`, if that takes no lock.
     #[inline]
     #[must_use]
@@ -77,7 +94,7 @@ impl Place {
                 block.hold();
                 true
             }
-            Place::NewChunk | Place::Static(_) | Place::Watched => true,
+            Place::NewChunk | Place::Static(_) | Place::Adopted(_) | Place::Watched => true,
             Place::Unknown => false,
         }
     }
@@ -88,6 +105,8 @@ impl Place {
             Place::Small(..) | Place::Large(..) | Place::Pooled(_) | Place::Static(_) => {
                 kinds_where!(rules => matches!(rules.trust, Trust::Stable | Trust::Anywhere))
             }
+            // An exact region is the very range that is asked, so it was made in this adopted range too.
+            Place::Adopted(_) => kinds_where!(rules => matches!(rules.trust, Trust::Owned) || !rules.found.is_shared()),
             Place::Watched => kinds_where!(rules => matches!(rules.trust, Trust::Vouched)),
             Place::Unknown => kinds_where!(rules => matches!(rules.trust, Trust::Anywhere)),
             Place::NewChunk => Kinds::default(),
@@ -107,6 +126,7 @@ impl Place {
             Place::Small(_, block) => block.start,
             Place::Pooled(block) => block.extent().start,
             Place::Large(..) => range.start & !(SLICE - 1),
+            Place::Adopted(adopted) => (range.start & !(SLICE - 1)).max(adopted.adoption.extent().start),
             Place::NewChunk | Place::Static(_) | Place::Watched | Place::Unknown => {
                 if access.is_remote() {
                     range.start

@@ -4,12 +4,13 @@ use super::hit::{self, Attempt};
 use super::release::{self, Lease};
 use super::{lookup, miss};
 use crate::heap::checked;
-use crate::os::{Error, Extent, Limit};
+use crate::os::{Error, Extent, GIB, Limit};
 use crate::register::hazard::ThreadSlot;
+use crate::register::memory::adopted::Visit;
 use crate::register::memory::{Place, Request, chunks, notifier};
-use crate::register::state::{self, CountedLease, Domain, Setup};
+use crate::register::state::{self, Adoption, CountedLease, Domain, Setup};
 use crate::register::types::{Access, Mode};
-use crate::span::holder;
+use crate::span::{holder, map};
 use core::mem::MaybeUninit;
 use core::ptr;
 
@@ -79,6 +80,7 @@ extern "C" fn after_mistake<D: FrontDoor>(domain: &'static Domain, access_bits: 
 impl Domain {
     #[inline(always)]
     pub fn acquire(&'static self, address: *const u8, length: usize, access: Access) -> Result<Lease, Error> {
+        debug_assert!(access == access.exactly(), "only `acquire_with` takes a lower bound");
         self.acquire_through(address, length, access.bits(), Mode::default(), |answer| answer)
     }
 
@@ -118,7 +120,29 @@ impl Domain {
             checked::refuse_freed(range.start);
         }
         let hit = (!mode.exact && !mode.loose).then(|| hit::search(self, range, place, access)).flatten();
-        hit.map_or_else(|| self.acquire_counted(Request { range, place, access, mode }), Ok)
+        hit.map_or_else(|| self.acquire_under_lock(Request { range, place, access, mode }), Ok)
+    }
+
+    /// Settles whether the range is adopted, which without the lock was only a guess, and keeps it so meanwhile.
+    #[inline(never)]
+    fn acquire_under_lock(&'static self, request: Request) -> Result<Lease, Error> {
+        let Request { range, place, .. } = request;
+        let may_be_adopted = match place {
+            Place::Static(_) | Place::Unknown => Adoption::any_exists() && map::span_at(range.start).is_none(),
+            _ => matches!(place, Place::Adopted(_)),
+        };
+        if !may_be_adopted {
+            return self.acquire_counted(request);
+        }
+        let mut registry = state::lock();
+        self.check_open(&registry)?;
+        let visit = Visit::begin(&mut registry, range);
+        drop(registry);
+        let place = match &visit {
+            Some(visit) => Place::Adopted(visit.place(range)?),
+            None => Place::unadopted(range),
+        };
+        self.acquire_counted(Request { place, ..request })
     }
 
     /// Fills every place of `leases`, or leaves no lease held.
@@ -154,6 +178,14 @@ impl Domain {
         }
         match request.place {
             Place::Small(_, block) | Place::Large(_, block) => self.by_slice.prepare(block),
+            // The range may be terabytes long, and no window reaches further than this.
+            Place::Adopted(adopted) => {
+                let reach = Extent {
+                    start: request.range.start.saturating_sub(GIB),
+                    end: request.range.end.saturating_add(GIB),
+                };
+                self.by_slice.prepare(reach.clip(adopted.adoption.extent()))
+            }
             // Huge pages are counted in the same table.
             Place::Pooled(block) if setup.shares_memlock => self.by_slice.prepare(block.extent()),
             Place::NewChunk | Place::Static(_) | Place::Watched if setup.shares_memlock => {

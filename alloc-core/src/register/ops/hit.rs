@@ -35,11 +35,11 @@ pub(super) fn try_small(domain: &Domain, start: usize, length: usize, access_bit
     try_region(domain, thread, region, range, access_bits, || region.gate.admits(thread.user())).or_retract(thread)
 }
 
-/// Every other hit: in a pool or static data, with other rights than the slice's region has, by
-/// a thread that is new to the region, or beside leases that the thread holds already.
+/// Every other hit: in a pool or static data, with other rights than the slice's region has, in an adopted range that
+/// shares its slice or has an identity to check, by a thread that is new to the region, or beside leases that the thread holds already.
 pub(super) fn search(domain: &Domain, range: Extent, place: Place, access: Access) -> Option<Lease> {
     let first = match place {
-        Place::Large(..) => domain.by_slice.get(range.start),
+        Place::Large(..) | Place::Adopted(_) => domain.by_slice.get(range.start),
         Place::Pooled(block) => Some(block.chunk.region()),
         Place::Small(..) | Place::Static(_) => None,
         Place::NewChunk | Place::Watched | Place::Unknown => return None,
@@ -47,11 +47,19 @@ pub(super) fn search(domain: &Domain, range: Extent, place: Place, access: Acces
     let candidates = first.into_iter().chain(domain.by_hash.candidates(place.hash_key(range, access)));
     let candidates = candidates.chain(core::iter::once_with(|| domain.implicit.get()).flatten());
     // An old entry may lead to another domain's region, whose closing a hazard would get in the way of.
-    for region in candidates.filter(|region| region.belongs_to(domain) && region.grants(access.bits())) {
+    for region in candidates.filter(|region| region.belongs_to(domain)) {
+        let granted = region.access();
+        if !access.is_met_by(granted) {
+            continue;
+        }
         let thread = place.try_hold().then(state::own_slot)??.vacant()?;
-        let enter =
-            || region.gate.enter(thread.bit()) && (!place.needs_exact_bounds(access) || region.extent() == range);
-        if let Some(lease) = try_region(domain, thread, region, range, access.bits(), enter).or_retract(thread) {
+        let is_right = || match place {
+            // SAFETY: it is called only once the gate has let the slot in.
+            Place::Adopted(adopted) => unsafe { adopted.is_served_by(region, range) },
+            _ => !place.needs_exact_bounds(access) || region.extent() == range,
+        };
+        let enter = || region.gate.enter(thread.bit()) && is_right();
+        if let Some(lease) = try_region(domain, thread, region, range, granted.bits(), enter).or_retract(thread) {
             return Some(lease);
         }
     }

@@ -26,8 +26,8 @@ fn find(registry: &Registry, domain: &Domain, request: &Request) -> Option<&'sta
     let Request { range, place, access, mode } = *request;
     let kinds = domain.kinds(registry).and(place.trusted_kinds());
     let kinds = if mode.exact { kinds.except(SHARED) } else { kinds.and(SHARED) };
-    kinds.iter().find_map(|kind| {
-        let query = Query::containing(lane(kind, access.for_cache()), range);
+    access.met_by().flat_map(|rights| kinds.iter().map(move |kind| lane(kind, rights))).find_map(|lane| {
+        let query = Query::containing(lane, range);
         // Of the regions that start with the range, the shortest comes first.
         let tightest = || domain.serving(registry).search(query.starting_from(range.start)).take(1);
         if mode.exact || place.needs_exact_bounds(access) {
@@ -40,12 +40,14 @@ fn find(registry: &Registry, domain: &Domain, request: &Request) -> Option<&'sta
 
 /// Lets the next such request find the region without the lock. `slices` are those that may lead to it.
 pub fn remember(registry: &Registry, domain: &Domain, region: &'static Region, request: &Request, slices: Extent) {
+    let has_identity = || region.adoption().is_some_and(|adoption| adoption.options(registry).identity.is_some());
     match region.life(registry).kind.rules().found {
         Found::Never | Found::WhenUnleased | Found::UnderLock | Found::ByChunk => return,
         Found::ByDomain => return domain.implicit.set(region),
-        // Outside the heap and the executable, a hit takes the lock.
+        // Outside the heap, the executable and adopted ranges, a hit takes the lock.
         Found::BySlice | Found::ByHash if matches!(request.place, Place::Watched | Place::Unknown) => return,
-        Found::BySlice if !checked::is_on() => {
+        // A hit through the slice index checks nothing but the region.
+        Found::BySlice if !checked::is_on() && !has_identity() => {
             // Two regions that share a slice must not take its entry from each other at every acquire.
             if slices == region.extent() || domain.by_slice.get(slices.start).is_none() {
                 domain.by_slice.each(slices, |entry| {

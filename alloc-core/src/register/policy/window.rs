@@ -8,7 +8,7 @@ use crate::os::pages::HUGE_PAGE;
 use crate::os::{Extent, KIB, MIB, SLICE, clock, pages};
 use crate::register::index::Query;
 use crate::register::memory::{Place, Request, notifier};
-use crate::register::state::{Domain, Plan, Registry, lane};
+use crate::register::state::{Adoption, Domain, Plan, Registry, lane};
 use crate::register::types::{AT_RELEASE, Ends, Kind, Pinning, Reuse};
 use crate::span::{Span, State, map, purge, store};
 
@@ -37,6 +37,7 @@ pub fn plan(registry: &Registry, domain: &Domain, request: &Request, level: Leve
     let kind = kind_for(registry, domain, request, level);
     let is_cached = kind.rules().ends != Ends::WithItsLease;
     let exact = Plan::exact(kind, range, if is_cached { request.access.for_cache() } else { request.access });
+    let exact = Plan { identity: request.place.identity(), ..exact };
     if kind == Kind::Implicit {
         return Plan { extent: Extent::ALL, ..exact };
     }
@@ -85,7 +86,10 @@ fn kind_for(registry: &Registry, domain: &Domain, request: &Request, level: Leve
         Place::Unknown => Kind::Transient,
         Place::Watched if is_exact || notifier::was_discarded(registry, request.range) => Kind::Transient,
         Place::Watched => Kind::Watched,
-        Place::Static(_) | Place::Small(..) | Place::Pooled(_) | Place::Large(..) if is_exact => Kind::Exact,
+        Place::Static(_) | Place::Adopted(_) | Place::Small(..) | Place::Pooled(_) | Place::Large(..) if is_exact => {
+            Kind::Exact
+        }
+        Place::Adopted(_) => Kind::Adopted,
         Place::Static(_) => Kind::Static,
         Place::Small(..) if keeps && !request.access.is_remote() => Kind::KeptSmall,
         Place::Small(..) | Place::Pooled(_) => Kind::SmallBlock,
@@ -99,6 +103,8 @@ fn window(registry: &Registry, domain: &Domain, place: Place, asked: &Plan) -> E
     let affordable = slack::room_to_lease(registry, domain).saturating_add(device.pinning.bytes(range));
     let survey = Survey { registry, domain, asked, cap: budget::window_cap(registry, domain).min(affordable) };
     let if_affordable = |block| if device.pinning.bytes(block) <= affordable { block } else { range };
+    // A lease on the rest of a page must not keep an adopted neighbour from being disowned.
+    let unless_adopted = |pages| if Adoption::overlapping(registry, pages).next().is_none() { pages } else { range };
     match place {
         Place::Small(span, _) if asked.kind == Kind::OnDemand => span.extent(),
         Place::Small(_, block) if asked.kind == Kind::KeptSmall => {
@@ -113,9 +119,10 @@ fn window(registry: &Registry, domain: &Domain, place: Place, asked: &Plan) -> E
         Place::Large(span, _) if asked.kind == Kind::KeptLarge => survey.in_large(span.extent()),
         Place::Large(_, block) => survey.in_large(block),
         Place::Pooled(block) => survey.in_large(block.extent()).clip(block.extent()),
-        Place::Static(segment) => range.round_out(pages::size()).clip(segment),
-        Place::Watched | Place::Unknown => range.round_out(pages::size()),
-        Place::NewChunk => range,
+        Place::Adopted(adopted) if adopted.is_whole => survey.in_large(adopted.adoption.extent()),
+        Place::Static(segment) => unless_adopted(range.round_out(pages::size()).clip(segment)),
+        Place::Watched | Place::Unknown => unless_adopted(range.round_out(pages::size())),
+        Place::NewChunk | Place::Adopted(_) => range,
     }
 }
 

@@ -1,11 +1,13 @@
-//! Who tells the cache that memory is going, or that it is time to act: the heap, other code, `fork`, and the clock.
+//! Who tells the cache that memory is going, or that it is time to act: the heap, owners, other code, `fork`, and the clock.
 
+mod adopted;
 mod foreign;
 mod fork;
 mod heap;
 mod shedding;
 mod time;
 
+pub use adopted::{adopt, disown, query_adopted};
 pub use foreign::Foreign;
 pub use fork::{prepare_for_fork, protect_domains};
 pub use heap::foreign_reuses;
@@ -25,6 +27,7 @@ static HOLDER: Holder = Holder {
     is_leased: heap::is_leased,
     stays_registered: heap::stays_registered,
     is_idle: heap::is_idle,
+    first_adopted: adopted::first_in,
     tick: time::tick,
 };
 

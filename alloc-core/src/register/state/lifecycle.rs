@@ -1,6 +1,7 @@
 //! Every change in a region's life. Each goes through [`Registry::update`], which keeps the indexes, the queues and
 //! the counters in step.
 
+use super::adopted::Adoption;
 use super::by_address::{Search, Selection};
 use super::domain::{Domain, lane};
 use super::idle::Queue;
@@ -17,6 +18,8 @@ pub struct Plan {
     pub kind: Kind,
     pub extent: Extent,
     pub access: Access,
+    /// Of the allocation, in an adopted range.
+    pub identity: u64,
     /// These three are as in [`Life`].
     pub slack: usize,
     pub needs_lock: bool,
@@ -27,7 +30,16 @@ pub struct Plan {
 
 impl Plan {
     pub fn exact(kind: Kind, extent: Extent, access: Access) -> Self {
-        Self { kind, extent, access, slack: 0, needs_lock: false, is_on_huge_pages: false, splits_huge_pages: false }
+        Self {
+            kind,
+            extent,
+            access: access.exactly(),
+            identity: 0,
+            slack: 0,
+            needs_lock: false,
+            is_on_huge_pages: false,
+            splits_huge_pages: false,
+        }
     }
 }
 
@@ -137,6 +149,7 @@ impl Registry {
         region.gate.reset();
         region.set_domain(domain);
         region.set_access(plan.access);
+        region.set_adoption(Adoption::around(self, plan.extent), plan.identity);
         region.set_data(core::ptr::null_mut());
         region.keys.set(self, Keys::for_range(plan.extent));
         let pinned_bytes = domain.map_or(0, |domain| domain.setup(self).device.pinning.bytes(plan.extent));
@@ -326,6 +339,7 @@ impl Registry {
     pub fn disown(&mut self, mut visit: impl FnMut(Kind, Extent)) {
         self.end_fork();
         self.disown_domains();
+        Adoption::forget_keepers(self);
         self.idle.forget_all();
         self.total = Usage::ZERO;
         let mut search = Search::overlapping(Selection::ALL, Extent::ALL);

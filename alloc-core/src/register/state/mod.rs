@@ -3,6 +3,7 @@
 //! Floors above read it freely, and change it only through [`Registry`]'s methods. None of those calls a backend, or
 //! takes a lock of the heap.
 
+mod adopted;
 mod agenda;
 mod by_address;
 mod callers;
@@ -17,6 +18,7 @@ mod threads;
 mod usage;
 mod validate;
 
+pub use adopted::{Adoption, AdoptionRoom};
 pub use by_address::{Search, Selection, Standing};
 pub use counted::CountedLease;
 pub use domain::{Domain, DomainId, Setup, lane};

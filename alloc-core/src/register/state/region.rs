@@ -1,5 +1,6 @@
 //! The record of one registration.
 
+use super::adopted::Adoption;
 use super::by_address::Standing;
 use super::domain::Domain;
 use super::idle::Queue;
@@ -124,6 +125,9 @@ pub struct Region {
     pub(super) life: Locked<Life>,
     /// Written by releases if the domain has an idle time. Relaxed: a late value only expires it early.
     pub last_used: AtomicU64,
+    /// The adopted range that it lies in, and the allocation that was there when it was made. The gate orders them too.
+    adoption: AtomicPtr<Adoption>,
+    identity: AtomicU64,
     /// What the domain's hooks have attached. Relaxed: it is set before the region's first lease is handed out.
     data: AtomicPtr<c_void>,
 }
@@ -240,6 +244,23 @@ impl Region {
         self.data.store(data, Relaxed);
     }
 
+    #[inline]
+    pub fn adoption(&self) -> Option<&'static Adoption> {
+        // SAFETY: null or a record, which lives for good.
+        unsafe { self.adoption.load(Relaxed).as_ref() }
+    }
+
+    #[inline]
+    pub fn identity(&self) -> u64 {
+        self.identity.load(Relaxed)
+    }
+
+    pub(super) fn set_adoption(&self, adoption: Option<&'static Adoption>, identity: u64) {
+        self.adoption.store(adoption.map_or(ptr::null_mut(), |adoption| ptr::from_ref(adoption).cast_mut()), Relaxed);
+        self.identity.store(identity, Relaxed);
+    }
+
+    #[inline]
     pub fn access(&self) -> Access {
         Access::from_bits(self.access.load(Relaxed)).unwrap_or_default()
     }

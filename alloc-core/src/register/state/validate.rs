@@ -1,5 +1,6 @@
 //! The registry's invariants, checked from scratch.
 
+use super::adopted::Adoption;
 use super::by_address::Selection;
 use super::domain::lane;
 use super::idle::Queue;
@@ -38,6 +39,7 @@ impl Registry {
     /// Panics unless every region is in just the indexes and queues that its life names, and every counter is its sum.
     pub fn validate(&self) {
         self.regions.validate();
+        Adoption::validate(self);
         let (mut total, mut serving, mut queued, mut evictable, mut strict_leases) = (Usage::ZERO, 0, 0, 0, 0);
         for (kind, standing) in Selection::ALL.iter() {
             for region in self.regions.overlapping(Selection::of(Kinds::only(kind), standing), Extent::ALL) {
@@ -45,6 +47,10 @@ impl Registry {
                 assert!(life.kind == kind && life.standing() == Some(standing), "{life:?} is in the wrong tree");
                 validate_life(&life, region.gate.is_open());
                 let Some(domain) = region.domain() else { continue };
+                let is_still_adopted = |own: &Adoption| {
+                    Adoption::around(self, region.extent()).is_some_and(|adoption| ptr::eq(adoption, own))
+                };
+                assert!(region.adoption().is_none_or(is_still_adopted), "{life:?} has outlived its adopted range");
                 let query = Query::containing(lane(kind, region.access()), region.extent());
                 let is_found = || domain.serving(self).search(query).any(|other| ptr::eq(other, region));
                 assert!(!life.is_serving() || is_found(), "no acquire would find {life:?}");

@@ -3,7 +3,8 @@
 use crate::os::Error;
 use core::ops::BitOr;
 
-/// A valid set of `ibv_access_flags`, in which remote write and atomic imply local write.
+/// A valid set of `ibv_access_flags`, in which remote write and atomic imply local write. In a request it may be a
+/// [lower bound](Self::or_more).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct Access(u32);
@@ -18,6 +19,7 @@ impl Access {
 
     const REMOTE_CHANGE: u32 = 2 | 8;
     const REMOTE: u32 = Self::REMOTE_CHANGE | Self::REMOTE_READ.0;
+    const OR_MORE: u32 = 1 << 31;
     const KNOWN: u32 = Self::LOCAL_WRITE.0 | Self::REMOTE | Self::RELAXED_ORDERING.0;
 
     pub const fn from_bits(bits: u32) -> Result<Self, Error> {
@@ -30,7 +32,36 @@ impl Access {
 
     #[inline(always)]
     pub const fn bits(self) -> u32 {
-        self.0
+        self.0 & !Self::OR_MORE
+    }
+
+    /// For a request that a region with further rights may serve. Relaxed ordering is no right, and still has to match.
+    pub const fn or_more(self) -> Self {
+        Self(self.0 | Self::OR_MORE)
+    }
+
+    /// The rights alone.
+    pub(in crate::register) const fn exactly(self) -> Self {
+        Self(self.bits())
+    }
+
+    /// Whether a cached region with these rights serves a request for `self`.
+    #[inline]
+    pub(in crate::register) const fn is_met_by(self, granted: Self) -> bool {
+        let may_exceed = if self.0 & Self::OR_MORE != 0 { Self::REMOTE } else { 0 };
+        granted.0 & (self.0 | !may_exceed) == self.for_cache().0
+    }
+
+    /// Every set of rights that does so, the very one first.
+    pub(in crate::register) fn met_by(self) -> impl Iterator<Item = Self> {
+        let (least, mut further) = (self.for_cache().0, Some(0));
+        let optional = if self.0 & Self::OR_MORE != 0 { Self::REMOTE & !least } else { 0 };
+        core::iter::from_fn(move || {
+            let subset: u32 = further?;
+            // Counts up through the subsets of the optional bits.
+            further = (subset != optional).then(|| subset.wrapping_sub(optional) & optional);
+            Some(Self(least | subset))
+        })
     }
 
     pub const fn is_remote(self) -> bool {
@@ -46,7 +77,7 @@ impl Access {
     /// serves sends and receives, and a hit is one comparison.
     #[inline(always)]
     pub(in crate::register) const fn for_cache(self) -> Self {
-        Self(self.0 | Self::LOCAL_WRITE.0)
+        Self(self.bits() | Self::LOCAL_WRITE.0)
     }
 }
 

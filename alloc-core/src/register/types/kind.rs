@@ -19,6 +19,8 @@ pub enum Kind {
     Pool,
     /// The executable's data.
     Static,
+    /// All or part of an adopted range.
+    Adopted,
     /// Part of a mapping of the program's, until the notifier hears of a change there.
     Watched,
     /// Some addresses, for local access with on-demand paging.
@@ -52,7 +54,8 @@ pub enum Found {
     /// Under the lock, by an exact request, while it has no lease.
     WhenUnleased,
     UnderLock,
-    /// Through the slice index. Every block under the region is large and held, so a hit need not look at the span.
+    /// Through the slice index. Every block under the region is large and held, or it lies outside the heap, so a hit
+    /// need not look at the span.
     BySlice,
     ByHash,
     /// Through the pool's block that the address lies in.
@@ -66,6 +69,8 @@ pub enum Found {
 pub enum Trust {
     /// Memory whose pages we control, or that never changes.
     Stable,
+    /// The adopted range that it was made in, which its owner vouches for.
+    Owned,
     /// Memory that the notifier has just vouched for. The region may have outlived its mapping, with the news yet to
     /// come, and the heap may have that address by now.
     Vouched,
@@ -105,8 +110,8 @@ impl Kind {
     pub const ALL: [Kind; Kind::COUNT] = {
         use Kind::*;
         [
-            SmallBlock, LargeBlock, Exact, KeptLarge, KeptSmall, Pool, Static, Watched, OnDemand, Implicit, Transient,
-            Foreign,
+            SmallBlock, LargeBlock, Exact, KeptLarge, KeptSmall, Pool, Static, Adopted, Watched, OnDemand, Implicit,
+            Transient, Foreign,
         ]
     };
 
@@ -121,6 +126,7 @@ impl Kind {
             Kind::KeptSmall  => (ByHash,       Stable,   Keep,               WhenEvicted,  true,  Shown::Cached),
             Kind::Pool       => (ByChunk,      Stable,   ReuseInPool,        ByItsOwner,   true,  Shown::Pool),
             Kind::Static     => (ByHash,       Stable,   Nothing,            WhenEvicted,  true,  Shown::Cached),
+            Kind::Adopted    => (BySlice,      Owned,    Nothing,            WhenEvicted,  true,  Shown::Cached),
             Kind::Watched    => (UnderLock,    Vouched,  Nothing,            WhenEvicted,  true,  Shown::Cached),
             Kind::OnDemand   => (ByHash,       Anywhere, Nothing,            WhenEvicted,  false, Shown::Cached),
             Kind::Implicit   => (ByDomain,     Anywhere, Nothing,            WhenEvicted,  false, Shown::Cached),

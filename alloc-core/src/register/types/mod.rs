@@ -1,6 +1,7 @@
 //! Plain data, with no state of its own.
 
 mod access;
+mod adopted;
 mod device;
 mod hooks;
 mod kind;
@@ -8,6 +9,7 @@ mod options;
 mod stats;
 
 pub use access::Access;
+pub use adopted::{AdoptOptions, Dmabuf, Identity};
 pub use device::{Device, DropHook, Keys, Pinning, in_backend_call, within_backend_call};
 pub(super) use hooks::Hearing;
 pub use hooks::Hooks;

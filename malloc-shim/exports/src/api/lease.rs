@@ -11,9 +11,10 @@ use rdmalloc_core::register::{self, Access, Domain, FrontDoor, Lease, Mode};
 
 type Output<'a> = Option<&'a mut MaybeUninit<Lease>>;
 
-fn parse_mode(flags: c_uint) -> Result<Mode, Error> {
-    match flags & !3 {
-        0 => Ok(Mode { exact: flags & 1 != 0, hit_only: flags & 2 != 0, loose: false }),
+fn parse(access: c_uint, flags: c_uint) -> Result<(Access, Mode), Error> {
+    let (access, [exact, hit_only, at_least]) = (Access::from_bits(access)?, [1, 2, 4].map(|bit| flags & bit != 0));
+    match flags & !7 {
+        0 => Ok((if at_least { access.or_more() } else { access }, Mode { exact, hit_only, loose: false })),
         unknown => Err(Error::new(libc::EINVAL, "flags has unknown bits, of value {}").with(unknown as usize)),
     }
 }
@@ -86,7 +87,8 @@ extern "C" fn acquire(
 ) -> c_int {
     answer(|| {
         let (domain, output) = (named(domain)?, given(output, "the place for the lease is NULL")?);
-        output.write(domain.acquire_with(address, length, Access::from_bits(access)?, parse_mode(flags)?)?);
+        let (access, mode) = parse(access, flags)?;
+        output.write(domain.acquire_with(address, length, access, mode)?);
         Ok(())
     })
 }
@@ -101,7 +103,7 @@ unsafe extern "C" fn rdmalloc_acquire_iov(
     leases: *mut MaybeUninit<Lease>,
 ) -> c_int {
     answer(|| {
-        let (domain, access, mode) = (named(domain)?, Access::from_bits(access)?, parse_mode(flags)?);
+        let (domain, (access, mode)) = (named(domain)?, parse(access, flags)?);
         if count == 0 {
             return Ok(());
         }

@@ -1,0 +1,188 @@
+//! The ranges that their owners have had us adopt. They never overlap.
+//!
+//! A tree under the registry's lock has them all. Hits use a hash index in front of it, which files each range by its
+//! *order*: the power of two that is just as long, or longer. A range then touches at most two granules of that size,
+//! and a granule at most three such ranges. So a search makes one probe for each order in use, however many ranges
+//! there are, and however long.
+
+use super::registry::{Locked, Registry};
+use crate::os::meta::Slab;
+use crate::os::{Extent, Isolated, set_bits};
+use crate::register::index::{Adapter, HashIndex, Interval, IntervalTree, Query, Table};
+use crate::register::types::AdoptOptions;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+/// The record of one adopted range. It outlives every region that was made in the range.
+#[derive(Default)]
+pub struct Adoption {
+    interval: Interval,
+    /// Relaxed: it is written under the registry's lock, and without that lock it is only a hint.
+    is_adopted: AtomicBool,
+    options: Locked<AdoptOptions>,
+    /// Of the latest allocation that was seen to fill the range.
+    pub identity: Locked<u64>,
+    keepers: Locked<usize>,
+}
+
+// SAFETY: that is the field's offset, and only the tree below uses it.
+unsafe impl Adapter for Adoption {
+    type Member = Self;
+    const OFFSET: usize = core::mem::offset_of!(Adoption, interval);
+}
+
+struct Adoptions {
+    tree: Locked<IntervalTree<Adoption>>,
+    /// Written under the registry's lock. It may lack a range, if it was crowded.
+    index: HashIndex<Adoption>,
+    /// A bit for each order in use, and the number of ranges. Relaxed: both are written under the registry's lock, and
+    /// an acquire happens after the adoption of its range.
+    orders: AtomicU64,
+    count: AtomicUsize,
+    records: Slab<Adoption>,
+}
+
+static ALL: Isolated<Adoptions> = Isolated(Adoptions {
+    tree: Locked::new(IntervalTree::EMPTY),
+    index: HashIndex::new(),
+    orders: AtomicU64::new(0),
+    count: AtomicUsize::new(0),
+    records: Slab::new(),
+});
+
+fn order_of(range: Extent) -> usize {
+    range.len().checked_next_power_of_two().map_or(usize::BITS - 1, usize::ilog2) as usize
+}
+
+#[inline]
+fn key_of(address: usize, order: usize) -> usize {
+    (address >> order).wrapping_mul(usize::BITS as usize) + order
+}
+
+/// What one more adoption needs. The record goes back when this is dropped.
+pub struct AdoptionRoom {
+    record: &'static Adoption,
+    larger_table: Option<&'static Table<Adoption>>,
+}
+
+impl AdoptionRoom {
+    /// It may map, so no lock may be held.
+    pub fn new() -> Option<Self> {
+        Some(Self { record: ALL.records.take()?, larger_table: ALL.index.prepare(2 * ALL.count.load(Relaxed)) })
+    }
+}
+
+impl Drop for AdoptionRoom {
+    fn drop(&mut self) {
+        // SAFETY: it came from the slab, and is in no tree.
+        unsafe { ALL.records.put(self.record) }
+    }
+}
+
+impl Adoption {
+    /// It takes no lock.
+    #[inline]
+    pub fn any_exists() -> bool {
+        ALL.orders.load(Relaxed) != 0
+    }
+
+    /// The one that contains a range, as far as can be told without the lock. It may be disowned at any moment.
+    #[inline]
+    pub fn guess(range: Extent) -> Option<&'static Self> {
+        let is_match = |adoption: &&Self| adoption.is_adopted.load(Relaxed) && adoption.extent().contains(range);
+        set_bits(ALL.orders.load(Relaxed))
+            .find_map(|order| ALL.index.candidates(key_of(range.start, order)).find(is_match))
+    }
+
+    /// The one that contains a range, which is not empty.
+    pub fn around(registry: &Registry, range: Extent) -> Option<&'static Self> {
+        ALL.tree.get(registry).search(Query::containing(0, range)).next()
+    }
+
+    /// Those that overlap a range, which is not empty, by address.
+    pub fn overlapping(registry: &Registry, range: Extent) -> impl Iterator<Item = &'static Self> {
+        ALL.tree.get(registry).search(Query::overlapping(0, range))
+    }
+
+    /// For a range that overlaps no other.
+    pub fn insert(registry: &mut Registry, room: AdoptionRoom, range: Extent, options: AdoptOptions) -> &'static Self {
+        debug_assert!(Self::overlapping(registry, range).next().is_none());
+        let AdoptionRoom { record, larger_table } = *core::mem::ManuallyDrop::new(room);
+        larger_table.inspect(|larger| ALL.index.grow(larger, Self::is_filed_under));
+        record.options.set(registry, options);
+        ALL.tree.get_mut(registry).insert(record, 0, range);
+        record.is_adopted.store(true, Relaxed);
+        record.keys().into_iter().for_each(|key| ALL.index.insert(key, record, Self::is_filed_under));
+        ALL.orders.fetch_or(1 << order_of(range), Relaxed);
+        ALL.count.fetch_add(1, Relaxed);
+        record
+    }
+
+    /// For one that nothing keeps, and that has no region.
+    pub fn remove(&'static self, registry: &mut Registry) {
+        debug_assert!(!self.is_kept(registry));
+        self.is_adopted.store(false, Relaxed);
+        ALL.tree.get_mut(registry).remove(self);
+        if ALL.count.fetch_sub(1, Relaxed) == 1 {
+            ALL.orders.store(0, Relaxed);
+        }
+        drop(AdoptionRoom { record: self, larger_table: None });
+    }
+
+    fn keys(&self) -> [usize; 2] {
+        let range = self.extent();
+        [range.start, range.end - 1].map(|address| key_of(address, order_of(range)))
+    }
+
+    fn is_filed_under(key: usize, adoption: &'static Self) -> bool {
+        adoption.is_adopted.load(Relaxed) && adoption.keys().contains(&key)
+    }
+
+    #[inline]
+    pub fn extent(&self) -> Extent {
+        self.interval.extent()
+    }
+
+    pub fn options(&self, registry: &Registry) -> AdoptOptions {
+        *self.options.get(registry)
+    }
+
+    /// # Safety
+    /// The caller keeps the range adopted, or has a lease on one of its regions.
+    #[inline]
+    pub unsafe fn options_unlocked(&self) -> AdoptOptions {
+        // SAFETY: they were written before that, and stay until the record is reused.
+        unsafe { self.options.get_unlocked() }
+    }
+
+    /// Makes `disown` fail with EBUSY until the matching [`let_go`](Self::let_go). It does not last into a forked child.
+    pub fn keep(&self, registry: &mut Registry) {
+        *self.keepers.get_mut(registry) += 1;
+    }
+
+    pub fn let_go(&self, registry: &mut Registry) {
+        let keepers = self.keepers.get_mut(registry);
+        // A callback may have forked.
+        *keepers = keepers.saturating_sub(1);
+    }
+
+    pub fn is_kept(&self, registry: &Registry) -> bool {
+        *self.keepers.get(registry) > 0
+    }
+
+    /// In a forked child, which has the ranges but neither the pools nor the threads that kept them.
+    pub(super) fn forget_keepers(registry: &mut Registry) {
+        let mut query = Query::overlapping(0, Extent::ALL);
+        while let Some(adoption) = ALL.tree.get(registry).next(&mut query) {
+            adoption.keepers.set(registry, 0);
+        }
+    }
+
+    pub(super) fn validate(registry: &Registry) {
+        assert_eq!(ALL.tree.get(registry).validate(), ALL.count.load(Relaxed), "the count of adopted ranges");
+        Self::overlapping(registry, Extent::ALL).fold(0, |last_end, adoption| {
+            assert!(last_end <= adoption.extent().start && adoption.is_adopted.load(Relaxed), "adopted ranges overlap");
+            adoption.extent().end
+        });
+    }
+}
