@@ -19,10 +19,11 @@ fn main() {
     };
     let random = |steps, io_uring_odds| {
         (0..count).map(move |seed| {
-            Case::draw(
+            let case = Case::draw(
                 &mut Dice::Seeded(seed),
                 Profile { steps, io_uring_odds, on_demand_odds: 5, forks: false, is_lean: false },
-            )
+            );
+            if seed % 2 == 0 { case } else { case.with_peers(&mut Dice::Seeded(!seed)) }
         })
     };
     match name.map_or("", String::as_str) {

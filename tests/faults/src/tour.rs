@@ -48,6 +48,23 @@ fn cache(spec: DomainSpec) -> Case {
     )
 }
 
+/// Clones of a freed block and of uncached memory, whose deregistration is "not yet" in a hook or in the backend.
+fn peers(spec: DomainSpec, has_hooks: bool) -> Case {
+    let (block, remote, domain) = (Target::Block(0), Access::REMOTE_WRITE, 0);
+    let hooks = if has_hooks { SetHooks { domain } } else { Audit };
+    case(
+        Setup { keep_bytes: 0, ..Setup::default() },
+        &[
+            &[Open { domain, spec }, hooks, allocate(0, 200 * KIB), SlowPeers { domain, are_slow: true }],
+            &[acquire(0, block, remote), Retire { target: block, part: Part::WHOLE }, acquire(1, block, remote)],
+            &[free(0), Clone { lease: 0, clone: 2 }, Release { lease: 0 }, Revoke { lease: 1 }, Release { lease: 1 }],
+            &[acquire(0, Target::Mapping, remote), Clone { lease: 0, clone: 1 }, Release { lease: 0 }, Audit],
+            &[Release { lease: 1 }, Release { lease: 2 }, Progress { domain }, Close { domain, releases_first: true }],
+            &[Audit, SlowPeers { domain, are_slow: false }, Wait { milliseconds: 200 }, Progress { domain }, Audit],
+        ],
+    )
+}
+
 /// The second huge block is in the way of the first one's growth, so that one moves.
 fn huge_blocks() -> Case {
     let resize = |size| Reallocate { block: 0, size };
@@ -67,5 +84,11 @@ pub fn cases(io_uring: bool) -> Vec<Case> {
         pinning: Pinning::Pages,
         room: 0,
     };
-    vec![cache(spec(Reuse::Revoke)), cache(spec(Reuse::Keep)), huge_blocks()]
+    vec![
+        cache(spec(Reuse::Revoke)),
+        cache(spec(Reuse::Keep)),
+        peers(spec(Reuse::Revoke), false),
+        peers(spec(Reuse::Keep), true),
+        huge_blocks(),
+    ]
 }

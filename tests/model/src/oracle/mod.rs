@@ -55,6 +55,8 @@ pub struct Region {
     pub is_spent: bool,
     /// Its last deregistration failed.
     pub is_stranded: bool,
+    /// Its last deregistration was "not yet".
+    pub is_delayed: bool,
 }
 
 impl Region {
@@ -80,7 +82,7 @@ pub struct Witness {
     pub value: u64,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Lease {
     pub number: u64,
     pub key: Key,
@@ -91,6 +93,8 @@ pub struct Lease {
     pub owners: [u64; 2],
     pub witnesses: Vec<Witness>,
     pub is_exact: bool,
+    /// It is a clone, or has had one.
+    pub is_cloned: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -5,6 +5,16 @@ use super::{Block, Key, Lease, Oracle, Region, Reusable, forbid, strike_out, who
 use rdmalloc_core::os::Extent;
 use rdmalloc_core::register::{Access, Keys, Limits, Mode};
 
+impl Region {
+    /// What it is once its deregistration has been refused.
+    fn left_after(self, errno: i32) -> Self {
+        // A pool goes on using its region, unless it is failing to open.
+        let is_spent = !self.is_of_pool() || super::call::current().name == "pool_open";
+        let is_delayed = is_spent && errno == libc::EAGAIN;
+        Self { is_spent, is_delayed, is_stranded: is_spent && !is_delayed, ..self }
+    }
+}
+
 impl Oracle {
     pub fn regions_of(&self, device: usize) -> impl Iterator<Item = &Region> {
         self.regions.iter().filter(move |region| region.key.device == device)
@@ -15,7 +25,7 @@ impl Oracle {
     }
 
     pub fn is_idle(&self, region: &Region) -> bool {
-        !region.is_stranded && !region.is_of_pool() && self.leases_on(region.key).next().is_none()
+        !region.is_stranded && !region.is_delayed && !region.is_of_pool() && self.leases_on(region.key).next().is_none()
     }
 
     pub fn pinned_bytes<'a>(regions: impl Iterator<Item = &'a Region>) -> usize {
@@ -55,16 +65,32 @@ impl Oracle {
         }
     }
 
-    /// When the backend is asked, and has or has not `succeeded`.
-    pub fn deregister(&mut self, key: Key, succeeded: bool) {
+    /// When the backend is asked, and has this `outcome`.
+    pub fn deregister(&mut self, key: Key, outcome: Result<(), i32>) {
         forbid(self.leases_on(key), "guarantee 3: a leased region was deregistered", key);
         assert!(self.regions.iter().any(|region| region.key == key), "{key:?} was deregistered twice");
         let region = strike_out(&mut self.regions, |region| region.key == key);
-        if !succeeded {
-            // A pool goes on using its region, unless it is failing to open.
-            let is_stranded = !region.is_of_pool() || super::call::current().name == "pool_open";
-            self.regions.push(Region { is_stranded, is_spent: is_stranded, ..region });
+        if let Err(errno) = outcome {
+            self.regions.push(region.left_after(errno));
         }
+    }
+
+    /// When the hook is told, which `delays` the region unless it is still leased.
+    pub fn hear_of_retirement(&mut self, key: Key, delays: bool) {
+        let delays = delays && self.leases_on(key).next().is_none();
+        let region = self.regions.iter_mut().find(|region| region.key == key);
+        let region = region.unwrap_or_else(|| panic!("{key:?} was said to retire, and is not registered"));
+        region.is_spent |= !region.is_of_pool();
+        if delays {
+            *region = region.left_after(libc::EAGAIN);
+        }
+    }
+
+    pub fn clone_lease(&mut self, original: u64, number: u64) {
+        let lease = self.leases.iter_mut().find(|lease| lease.number == original).expect("it is listed");
+        lease.is_cloned = true;
+        let clone = Lease { number, ..lease.clone() };
+        self.leases.push(clone);
     }
 
     pub fn begin_lease(&mut self, lease: Lease, keys: &Keys, access: Access, mode: Mode, is_stable: bool) {
@@ -104,8 +130,9 @@ impl Oracle {
     /// For a lease that could not be revoked.
     pub fn resume_lease(&mut self, lease: Lease) {
         let region = self.regions.iter_mut().find(|region| region.key == lease.key);
+        let region = region.unwrap_or_else(|| panic!("{lease:x?} is still held, and has no region"));
         // Its release tries again.
-        region.unwrap_or_else(|| panic!("{lease:x?} is still held, and has no region")).is_stranded = false;
+        (region.is_stranded, region.is_delayed) = (false, false);
         self.leases.push(lease);
     }
 }

@@ -21,6 +21,10 @@ pub(crate) struct Device {
     pub limits: Mutex<Limits>,
     /// Registrations and deregistrations that succeeded, then those that failed.
     pub calls: [AtomicU64; 4],
+    pub has_slow_peers: AtomicBool,
+    pub has_hooks: AtomicBool,
+    /// Those that the hooks have heard of, and not yet of their end.
+    pub hooked_regions: AtomicUsize,
     ring: Mutex<Option<Ring>>,
     next_key: AtomicU32,
     is_busy: AtomicBool,
@@ -48,6 +52,9 @@ impl Device {
             spec,
             limits: Mutex::new(spec.options.limits),
             calls: Default::default(),
+            has_slow_peers: AtomicBool::new(false),
+            has_hooks: AtomicBool::new(false),
+            hooked_regions: AtomicUsize::new(0),
             ring: Mutex::new(ring),
             next_key: AtomicU32::new(0),
             is_busy: AtomicBool::new(false),
@@ -78,6 +85,7 @@ impl Device {
         RINGS.lock().unwrap().retain(|(_, device)| device.number != self.number);
         unwatched(|| *self.ring.lock().unwrap() = None);
         oracle::forbid(oracle::lock().regions_of(self.number), "a closed domain left a region", self.number);
+        assert_eq!(self.hooked_regions.load(Relaxed), 0, "the hooks did not hear of each region's end");
     }
 
     /// Reads up to eight bytes through a key, if the device is real.
@@ -85,8 +93,15 @@ impl Device {
         Some(self.ring.lock().unwrap().as_mut()?.read(lkey, range))
     }
 
-    /// Holds a backend call to guarantee 7.
-    fn backend_call(&self, site: Site, work: impl FnOnce(Result<(), i32>) -> Result<(), i32>) -> Result<(), i32> {
+    /// A slow peer explains a failure of the running call, as a fault does.
+    pub(super) fn ask_peers(&self) -> Result<(), i32> {
+        let is_slow = self.has_slow_peers.load(Relaxed);
+        call::note(|events| events.faults += u32::from(is_slow));
+        if is_slow { Err(libc::EAGAIN) } else { Ok(()) }
+    }
+
+    /// Holds a call of the backend or of a hook to guarantee 7.
+    pub(super) fn as_backend<T>(&self, work: impl FnOnce() -> T) -> T {
         let (call, flags) = (call::current(), self.spec.options.flags);
         assert!(!self.is_closed.load(Relaxed), "the backend of a closed domain was called in {}", call.name);
         assert!(call.may_call_backends, "guarantee 7: a backend was called in {}", call.name);
@@ -95,11 +110,16 @@ impl Device {
         assert!(is_named || !flags.defer, "guarantee 7: a deferring backend was called in {}", call.name);
         assert!(!self.is_busy.swap(true, Relaxed), "guarantee 7: two calls of one backend overlap");
         super::reenter();
-        let outcome = work(faults::at(site));
-        if site != Site::OpenOrClose {
+        let outcome = work();
+        self.is_busy.store(false, Relaxed);
+        outcome
+    }
+
+    fn backend_call(&self, site: Site, work: impl FnOnce(Result<(), i32>) -> Result<(), i32>) -> Result<(), i32> {
+        let outcome = self.as_backend(|| work(faults::at(site)));
+        if site != Site::OpenOrClose && outcome != Err(libc::EAGAIN) {
             self.calls[usize::from(site == Site::Deregister) + 2 * usize::from(outcome.is_err())].fetch_add(1, Relaxed);
         }
-        self.is_busy.store(false, Relaxed);
         outcome
     }
 
@@ -133,6 +153,7 @@ impl Device {
                 is_exact_fit,
                 is_spent: false,
                 is_stranded: false,
+                is_delayed: false,
             };
             let limits = *self.limits.lock().unwrap();
             oracle::lock().register(region, &request, limits);
@@ -142,8 +163,10 @@ impl Device {
 
     fn deregister(&self, lkey: u32, unpin: impl FnOnce() -> Result<(), i32>) -> Result<(), i32> {
         self.backend_call(Site::Deregister, |fault| {
-            let outcome = fault.and_then(|()| unpin());
-            oracle::lock().deregister(Key { device: self.number, lkey }, outcome.is_ok());
+            let outcome = fault
+                .and_then(|()| if self.has_hooks.load(Relaxed) { Ok(()) } else { self.ask_peers() })
+                .and_then(|()| unpin());
+            oracle::lock().deregister(Key { device: self.number, lkey }, outcome);
             outcome
         })
     }

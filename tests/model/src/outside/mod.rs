@@ -2,6 +2,7 @@
 
 pub mod device;
 pub mod faults;
+pub(crate) mod hooks;
 pub(crate) mod system;
 
 use rdmalloc_core::os::Extent;

@@ -1,6 +1,7 @@
 //! Cases. An operation names slots, and does nothing if they are empty, so any part of a case is a case.
 
 mod draw;
+mod peers;
 
 pub use draw::{Dice, Profile};
 
@@ -91,12 +92,29 @@ pub enum Operation {
     Release {
         lease: usize,
     },
+    /// Releases what the clone's slot has first.
+    Clone {
+        lease: usize,
+        clone: usize,
+    },
     Revoke {
         lease: usize,
     },
     Invalidate {
         target: Target,
         part: Part,
+    },
+    Retire {
+        target: Target,
+        part: Part,
+    },
+    SetHooks {
+        domain: usize,
+    },
+    /// While they are slow, each deregistration is "not yet": in the hook if there is one, and else in the backend.
+    SlowPeers {
+        domain: usize,
+        are_slow: bool,
     },
     Open {
         domain: usize,

@@ -3,10 +3,11 @@
 use super::{audit, blocks, is_orderly, leases, pools};
 use crate::oracle::call::{Call, Events};
 use crate::oracle::{self, Oracle, Region, forbid};
-use crate::outside::device::Device;
+use crate::outside::{device::Device, hooks};
 use crate::script::{DOMAINS, DomainSpec, LEASES, Part, Target};
 use rdmalloc_core::os::{Error, Extent};
 use rdmalloc_core::register::{self, Domain, Limits};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{RwLock, RwLockReadGuard};
 
 #[derive(Clone, Copy)]
@@ -64,7 +65,7 @@ pub fn flush(slot: usize) {
     if opened.call("flush", |domain| domain.flush().inspect(|()| is_complete = true)) {
         let oracle = oracle::lock();
         let left = oracle.regions.iter().filter(|region| opened.owns(region) && !region.is_of_pool());
-        let left = left.filter(|region| is_complete || !region.is_stranded);
+        let left = left.filter(|region| is_complete || !(region.is_stranded || region.is_delayed));
         forbid(left.filter(|region| oracle.leases_on(region.key).next().is_none()), "flush left a region", slot);
     }
 }
@@ -74,10 +75,30 @@ pub fn progress(slot: usize) {
     if is_orderly() && !opened.domain.needs_progress() {
         audit::nothing_lingers(|region| opened.owns(region));
     }
-    if opened.call("progress", Domain::progress) {
+    let is_no_delay = |error: &Error| assert_ne!(error.errno(), libc::EAGAIN, "a delay failed progress");
+    if opened.call("progress", |domain| domain.progress().inspect_err(is_no_delay)) {
+        if !opened.device.has_slow_peers.load(Relaxed) {
+            let oracle = oracle::lock();
+            let delayed = oracle.regions_of(opened.device.number).filter(|region| region.is_delayed);
+            forbid(delayed, "progress did not ask again about a delayed region", slot);
+        }
         audit::nothing_lingers(|region| opened.owns(region));
         let (needs_more, _) = Call::quiet("needs_progress").run(|| opened.domain.needs_progress());
         assert!(!needs_more, "progress left work to do");
+    }
+}
+
+pub fn set_slow_peers(slot: usize, are_slow: bool) {
+    borrow(slot).inspect(|(opened, _)| opened.device.has_slow_peers.store(are_slow, Relaxed));
+}
+
+pub fn set_hooks(slot: usize) {
+    let Ok(place) = SLOTS[slot].try_write() else { return };
+    let Some(Opened { domain, device }) = *place else { return };
+    // SAFETY: the hooks expect this context, which lives for good.
+    match Call::naming("set_hooks", device.number).run(|| unsafe { domain.set_hooks(Some(hooks::of(device))) }) {
+        (Ok(()), _) => device.has_hooks.store(true, Relaxed),
+        (Err(error), _) => assert_eq!(error.errno(), libc::EBUSY),
     }
 }
 
@@ -119,9 +140,10 @@ pub fn close(slot: usize, releases_first: bool) {
 pub fn expect_busy(error: Error, events: Events, has_cause: impl FnOnce(&Oracle) -> bool) {
     let oracle = oracle::lock();
     let is_busy = error.errno() == libc::EBUSY && (oracle.setup.concurrent || has_cause(&oracle));
-    // A region may be stranded by another thread's fault.
+    // A region may be stranded by another thread's fault, or delayed in another thread's call.
     let is_stranded = oracle.setup.concurrent && oracle.setup.faults != crate::script::Faults::None;
-    assert!(is_busy || events.faults > 0 || is_stranded, "failed for no reason: {error}");
+    let is_delayed = oracle.setup.concurrent && error.errno() == libc::EAGAIN;
+    assert!(is_busy || is_delayed || events.faults > 0 || is_stranded, "failed for no reason: {error}");
 }
 
 pub fn invalidate(target: Target, part: Part) {
@@ -144,5 +166,21 @@ pub fn invalidate(target: Target, part: Part) {
             };
             oracle.regions.iter().filter(is_over).any(is_kept)
         }),
+    }
+}
+
+pub fn retire(target: Target, part: Part) {
+    let Some(memory) = blocks::borrow(target, part) else { return };
+    let range = memory.range;
+    let is_over = |region: &Region| !range.is_empty() && region.extent != Extent::ALL && region.extent.overlaps(range);
+    match Call::busy("retire").run(|| register::retire(range.as_ptr(), range.len())) {
+        (Ok(()), _) if is_orderly() => {
+            oracle::lock().regions.iter_mut().filter(|region| is_over(region)).for_each(|it| it.is_spent = true);
+            audit::nothing_lingers(|region| is_over(region) && !region.is_deferred);
+        }
+        (Ok(()), _) => {}
+        (Err(error), events) => {
+            expect_busy(error, events, |oracle| oracle.regions.iter().any(|it| is_over(it) && it.is_of_pool()));
+        }
     }
 }

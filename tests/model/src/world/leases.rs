@@ -5,10 +5,11 @@ use super::domains::{self, Opened};
 use super::{audit, is_orderly, unique_number};
 use crate::oracle::call::{Call, Events, Request};
 use crate::oracle::{self, Key, Reusable, Witness, forbid, whole_pages};
-use crate::outside::device::Device;
+use crate::outside::{device::Device, hooks};
 use crate::script::{Ask, LEASES, Target};
 use rdmalloc_core::os::{Error, Extent, errno};
 use rdmalloc_core::register::{AT_RELEASE, Keys, Lease, Mode, Reuse};
+use std::ptr;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -87,6 +88,7 @@ fn take(opened @ Opened { domain, device }: Opened, memory: &Borrowed, ask: Ask)
         owners: memory.blocks.map(|block| if mode.loose { 0 } else { block.tag }),
         witnesses: [probe].into_iter().filter(|_| !mode.loose).collect(),
         is_exact: mode.exact,
+        is_cloned: false,
     };
     let held = Held { lease, device, number: entry.number, is_loose: mode.loose };
     oracle::lock().begin_lease(entry, &held.lease.keys, access, mode, is_stable(ask.target));
@@ -118,6 +120,8 @@ fn check_failure(error: Error, events: Events, opened: Opened, range: Extent, as
 
 /// The device must see what the processor sees.
 fn read_through_key(held: &Held) {
+    let data = if held.device.has_hooks.load(Relaxed) { hooks::data_for(&held.lease.keys) } else { ptr::null_mut() };
+    assert_eq!(held.lease.data(), data, "a lease has another region's data");
     let oracle = oracle::lock();
     let lease = oracle.lease(held.number);
     let Some(&probe) = lease.witnesses.first() else { return };
@@ -132,6 +136,24 @@ fn read_through_key(held: &Held) {
 
 pub fn transfer(slot: usize) {
     SLOTS[slot].try_lock().iter().flat_map(|place| place.as_ref()).for_each(read_through_key);
+}
+
+pub fn clone(slot: usize, into: usize) {
+    if into != slot {
+        release(into);
+    }
+    let (Ok(original), Ok(mut place)) = (SLOTS[slot].try_lock(), SLOTS[into].try_lock()) else { return };
+    // A loose lease is the interposer's, which makes no clones.
+    let Some(original) = original.as_ref().filter(|held| !held.is_loose && place.is_none()) else { return };
+    match Call::quiet("lease_clone").run(|| original.lease.try_clone()) {
+        (Ok(lease), _) => {
+            assert_eq!(lease.keys, original.lease.keys, "a clone has other keys");
+            let clone = place.insert(Held { lease, number: unique_number(), ..*original });
+            oracle::lock().clone_lease(original.number, clone.number);
+            read_through_key(clone);
+        }
+        (Err(error), events) => assert!(events.faults > 0, "cloning failed: {error}"),
+    }
 }
 
 fn end(held: Held) {
@@ -175,8 +197,8 @@ pub fn revoke(slot: usize) {
         }
         Err(error) => {
             let is_of_pool = oracle.regions.iter().any(|region| region.key == entry.key && region.is_of_pool());
-            let may_be_shared =
-                !entry.is_exact && (!is_certain || is_of_pool || oracle.leases_on(entry.key).next().is_some());
+            let may_be_shared = (!entry.is_exact || entry.is_cloned)
+                && (!is_certain || is_of_pool || oracle.leases_on(entry.key).next().is_some());
             assert!(events.faults > 0 || may_be_shared && error.errno() == libc::EBUSY, "revoking failed: {error}");
             oracle.resume_lease(entry);
         }

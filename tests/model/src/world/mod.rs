@@ -44,6 +44,7 @@ pub fn run_rounds<'a>(setup: Setup, rounds: impl IntoIterator<Item = &'a [Step]>
     faults::follow(setup.faults);
     rounds.into_iter().for_each(if setup.concurrent { threads::at_once } else { threads::in_turns });
     let first_fault = faults::follow(Faults::None);
+    (0..DOMAINS).for_each(|domain| domains::set_slow_peers(domain, false));
     if first_fault.is_some() {
         audit::next_calls_work();
     }
@@ -99,8 +100,12 @@ fn perform(operation: Operation) {
         Operation::Acquire { lease, domain, ask } => leases::acquire(lease, domain, ask),
         Operation::Transfer { lease } => leases::transfer(lease),
         Operation::Release { lease } => leases::release(lease),
+        Operation::Clone { lease, clone } => leases::clone(lease, clone),
         Operation::Revoke { lease } => leases::revoke(lease),
         Operation::Invalidate { target, part } => domains::invalidate(target, part),
+        Operation::Retire { target, part } => domains::retire(target, part),
+        Operation::SetHooks { domain } => domains::set_hooks(domain),
+        Operation::SlowPeers { domain, are_slow } => domains::set_slow_peers(domain, are_slow),
         Operation::Open { domain, spec } => domains::open(domain, spec),
         Operation::Flush { domain } => domains::flush(domain),
         Operation::Progress { domain } => domains::progress(domain),

@@ -81,7 +81,7 @@ pub fn close(slot: usize, frees_first: bool) {
         }
         (Err(error), events) => domains::expect_busy(error, events, |oracle| {
             oracle.regions.iter().filter(is_own).any(|chunk| {
-                let is_obstacle = |other: &oracle::Region| other.is_deferred || other.is_stranded;
+                let is_obstacle = |other: &oracle::Region| other.is_deferred || other.is_stranded || other.is_delayed;
                 let mut others = oracle.regions.iter().filter(|other| !is_own(other) && is_obstacle(other));
                 oracle.blocks.iter().any(|block| block.extent.overlaps(chunk.extent))
                     || oracle.leases.iter().any(|lease| lease.range.overlaps(chunk.extent))
