@@ -56,3 +56,26 @@ CASE(small_leases_on_many_huge_pages_fit_in_the_limit) {
         EXPECT(device_sees(rig, &lease.keys, arrays[i], 4 * KIB, 1));
     }
 }
+
+static void lease_a_little_of_each_huge_page(char *memory, bool is_touched) {
+    if (!has_huge_pages("[madvise]") && !has_huge_pages("[always]")) case_skip("transparent huge pages are off");
+    wait_for_the_whole_limit(&device_create()->ring);
+    EXPECT_EQ(madvise(memory, 64 * MIB, MADV_HUGEPAGE), 0);
+    if (is_touched) memset(memory, 1, 64 * MIB);
+    struct rig rig = open_rig(NULL);
+    for (char *at = memory + 4 * KIB; at < memory + 64 * MIB; at += 2 * MIB) {
+        case_context("at %td", at - memory);
+        rdmalloc_lease lease = lease_of(rig, at, 64, LOCAL);
+        EXPECT(device_sees(rig, &lease.keys, at, 64, is_touched));
+    }
+}
+
+CASE(so_do_those_on_huge_pages_that_the_program_asked_for) {
+    lease_a_little_of_each_huge_page(aligned_alloc(2 * MIB, 64 * MIB), true);
+}
+
+CASE(even_if_it_has_not_touched_them) { lease_a_little_of_each_huge_page(aligned_alloc(2 * MIB, 64 * MIB), false); }
+
+CASE(or_has_mapped_them_itself) {
+    lease_a_little_of_each_huge_page((char *)((uintptr_t)map_pages(NULL, 66 * MIB) / (2 * MIB) * (2 * MIB) + 2 * MIB), true);
+}

@@ -59,6 +59,10 @@ impl Error {
         self.errno
     }
 
+    pub(crate) const fn figure(&self) -> usize {
+        self.figure
+    }
+
     pub const fn limit(&self) -> Option<Limit> {
         self.limit
     }

@@ -130,6 +130,11 @@ pub fn split_huge(address: usize) {
     advise(Extent::at(address, 1).round_out(size()), libc::MADV_COLD);
 }
 
+/// Faults pages in as a write would, and changes no contents.
+pub fn populate(range: Extent) {
+    advise(range, libc::MADV_POPULATE_WRITE);
+}
+
 /// For advice that changes no contents. It goes around the hooks, as `malloc` gives it.
 pub(super) fn advise(range: Extent, advice: c_int) -> bool {
     // SAFETY: the call takes no memory away.

@@ -20,7 +20,7 @@ fn in_each_domain(change: impl Fn(&mut Registry, &Domain)) {
 fn retry_some_stranded(registry: &mut Registry, domain: &Domain) {
     const FEW: usize = 8;
     for _ in 0..FEW {
-        registry.oldest(Some(domain), Queue::Stranded).inspect(|region| registry.retry(region));
+        registry.oldest(domain, Queue::Stranded).inspect(|region| registry.retry(region));
     }
 }
 

@@ -269,14 +269,22 @@ pub(super) fn withdraw(range: Extent) {
     pages::advise_huge(Extent { start, end }, false);
 }
 
-/// Turns the huge pages that a range of the heap covers only in part into small ones, for good.
+/// For a range that is about to be pinned: turns the huge pages that it covers only in part into small ones. The heap's
+/// own advice ends for good. The program's stays, so the kernel may join the pages again once they are unpinned.
 pub fn split_around(range: Extent) {
-    for end in [range.start, range.end].into_iter().filter(|end| !end.is_multiple_of(HUGE_PAGE)) {
-        let inside = Extent::at(end.min(range.end - 1), 1).round_out(pages::size());
-        if map::span_at(inside.start).is_some() {
-            withdraw(inside);
-            pages::split_huge(inside.start);
+    let (first, last) = (range.start, range.end - 1);
+    let ends = [first, last].into_iter().take(if first / HUGE_PAGE == last / HUGE_PAGE { 1 } else { 2 });
+    for page in ends.map(|end| Extent::at(end, 1).round_out(pages::size())) {
+        if range.round_out(pages::size()).contains(page.round_out(HUGE_PAGE)) {
+            continue;
         }
+        if map::span_at(page.start).is_some() && record(page.start) & ADVISED != 0 {
+            withdraw(page);
+        } else {
+            // Else pinning would fault in a new huge page.
+            pages::populate(page);
+        }
+        pages::split_huge(page.start);
     }
 }
 

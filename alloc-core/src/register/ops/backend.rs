@@ -159,7 +159,7 @@ impl Backend {
         while self.id.domain.has_work() {
             self.check_caller()?;
             let registry = state::lock();
-            let Some(region) = registry.oldest(Some(self.id.domain), Queue::Retired) else { break };
+            let Some(region) = registry.oldest(self.id.domain, Queue::Retired) else { break };
             if let Err(NotDeregistered::Failed(error)) = self.deregister(registry, region, 0, |_| {})
                 && error != Device::NOT_YET
             {
@@ -182,9 +182,9 @@ impl Backend {
     }
 }
 
-/// Looks at the pages of one of a domain's regions to see if its backend hides them from children, unless that is
+/// Looks at the pages of one of a domain's regions in a range to see if its backend hides them from children, unless that is
 /// known. It stays unknown while there is no region to look at. No lock may be held.
-pub fn find_out_if_hiding(id: DomainId) {
+pub fn find_out_if_hiding(id: DomainId, range: Extent) {
     let registry = state::lock();
     if !id.is_current() || id.domain.hides_pages(&registry).is_some() || id.domain.usage(&registry).regions == 0 {
         return;
@@ -193,8 +193,7 @@ pub fn find_out_if_hiding(id: DomainId) {
         let stage = region.life(registry).stage;
         region.belongs_to(id.domain) && !matches!(stage, Stage::Unused | Stage::Registering | Stage::Deregistering)
     };
-    let found =
-        registry.regions().overlapping(Selection::ALL, Extent::ALL).find(|region| is_registered(&registry, region));
+    let found = registry.regions().overlapping(Selection::ALL, range).find(|region| is_registered(&registry, region));
     let Some((region, keys)) = found.map(|region| (region, region.keys(&registry))) else { return };
     drop(registry);
     // Without /proc, assume the worse.

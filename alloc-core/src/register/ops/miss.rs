@@ -1,12 +1,14 @@
 //! Registers for a request that no region serves, making room and asking for less until it works.
 
+use super::einval::Inquiry;
+use super::room::{self, Amount};
 use super::{Backend, Permit, do_due, find_out_if_hiding, lookup, reuse};
-use crate::os::{Error, Limit, clock, limits, pages};
+use crate::os::{Error, Extent, Isolated, Limit, clock, limits, pages};
 use crate::register::memory::{Place, Request};
 use crate::register::policy::budget::{self, Scope};
 use crate::register::policy::evict;
 use crate::register::policy::window::{self, Level};
-use crate::register::state::{self, CountedLease, Domain, Guard, Plan, Queue, Region, Spare, Stage};
+use crate::register::state::{self, CountedLease, Domain, Guard, Locked, Plan, Region, Spare, Stage};
 use crate::register::types::{Ends, Keys};
 use crate::span::huge_pages;
 
@@ -21,8 +23,8 @@ enum Failure {
 pub fn register(domain: &'static Domain, request: &Request, lease: &CountedLease) -> Result<Keys, Error> {
     let mut backend = Backend::wait_for(domain)?;
     evict::expire(&mut state::lock(), domain);
-    let mut miss =
-        Miss { domain, request, level: Level::Window, refusals: 0, has_probed: false, has_retried: false, waits: 0 };
+    let (level, inquiry) = (Level::Window, Inquiry::default());
+    let mut miss = Miss { domain, request, lease, level, refusals: 0, inquiry, has_retried: false, waits: 0 };
     let outcome = loop {
         let _ = backend.drain();
         let (plan, failure) = match try_register(&backend, request, miss.level, lease) {
@@ -32,10 +34,10 @@ pub fn register(domain: &'static Domain, request: &Request, lease: &CountedLease
         let verdict;
         (backend, verdict) = miss.recover(backend, &plan, failure)?;
         if let Err(error) = verdict {
-            break Err(blame_delays(domain, error));
+            break Err(room::give_up(domain, plan.extent, error));
         }
     };
-    let has_touched_others = outcome.is_ok() && keep_budgets(&backend);
+    let has_touched_others = outcome.is_ok() && miss.conclude(&backend);
     backend.leave();
     if has_touched_others {
         do_due(Permit::ALL_BACKENDS);
@@ -43,35 +45,39 @@ pub fn register(domain: &'static Domain, request: &Request, lease: &CountedLease
     outcome
 }
 
-/// Says so if the room that is lacking is that of regions which will go once their peers have answered.
-fn blame_delays(domain: &Domain, error: Error) -> Error {
-    let cause = "a limit is met, and the regions that could make room are not deregistered yet, as dereg or on_retire \
-                 has answered EAGAIN; make progress and try again";
-    let limit = error.limit().filter(|_| state::lock().oldest(Some(domain), Queue::Delayed).is_some());
-    limit.map_or(error, |limit| Error::new(error.errno(), cause).met(limit))
-}
+/// How many registrations there will have been when the next domain is asked whether it hides pages.
+static NEXT_LOOK: Isolated<Locked<u64>> = Isolated(Locked::new(0));
 
-/// True if other domains may have lost regions too.
-fn keep_budgets(backend: &Backend) -> bool {
-    let (domain, mut registry) = (backend.id.domain, state::lock());
-    if domain.hides_pages(&registry).is_none() && registry.total().active_regions > budget::splitting_regions(&registry)
+/// Finds out whether the new region's domain splits mappings, if there are so many regions that it matters.
+fn look_for_hiding(mut registry: Guard, backend: &Backend, region: Extent) -> Guard {
+    let (domain, most) = (backend.id.domain, budget::splitting_regions(&registry));
+    let registrations = || registry.total().stats().registrations;
+    if domain.hides_pages(&registry).is_some()
+        || registry.total().active_regions <= most
+        || registrations() < *NEXT_LOOK.get(&registry)
     {
-        drop(registry);
-        find_out_if_hiding(backend.id);
-        registry = state::lock();
+        return registry;
     }
-    evict::enforce_budgets(&mut registry, domain)
+    let next_look = registrations() + most as u64 / 8;
+    drop(registry);
+    find_out_if_hiding(backend.id, region);
+    registry = state::lock();
+    // The answer takes a walk over the mappings. So where domains turn out not to hide, only a sample of them is asked.
+    if domain.hides_pages(&registry) == Some(false) {
+        NEXT_LOOK.set(&mut registry, next_look);
+    }
+    registry
 }
 
 /// What has been tried for one request.
-struct Miss<'a> {
-    domain: &'static Domain,
-    request: &'a Request,
-    level: Level,
+pub(super) struct Miss<'a> {
+    pub domain: &'static Domain,
+    pub request: &'a Request,
+    pub lease: &'a CountedLease,
+    pub level: Level,
     /// How often the backend has said that it has no room.
     refusals: u32,
-    /// Whether a region has been evicted to see what an EINVAL means.
-    has_probed: bool,
+    pub inquiry: Inquiry,
     /// Whether the regions that were delayed have been tried again.
     has_retried: bool,
     /// How often it has waited for the kernel to unpin.
@@ -79,16 +85,23 @@ struct Miss<'a> {
 }
 
 /// The inner error ends the acquire, and the outer one says that the domain has closed.
-type Recovery = Result<(Backend, Result<(), Error>), Error>;
+pub(super) type Recovery = Result<(Backend, Result<(), Error>), Error>;
 
 impl Miss<'_> {
+    /// After a success. True if other domains may have lost regions too.
+    fn conclude(&self, backend: &Backend) -> bool {
+        let mut registry = look_for_hiding(state::lock(), backend, self.request.range);
+        self.close_inquiry(&mut registry);
+        evict::enforce_budgets(&mut registry, self.domain)
+    }
+
     /// Changes something for the next try, if anything is left that could help.
     fn recover(&mut self, backend: Backend, plan: &Plan, failure: Failure) -> Recovery {
         // No eviction would cure this, whatever errno value or budget came first.
         let is_unmapped = || matches!(self.request.place, Place::Unknown) && !pages::is_mapped(self.request.range);
         match failure {
             Failure::NoMemory => Ok((backend, Err(Error::NO_MEMORY))),
-            Failure::Backend(errno) if !means_no_room(errno) && errno != libc::EINVAL => {
+            Failure::Backend(errno) if !room::is_lacking(errno) && errno != libc::EINVAL => {
                 Ok((backend, self.ask_literally(plan, errno)))
             }
             _ if is_unmapped() => Ok((backend, Err(Error::new(libc::EFAULT, "the range is not mapped")))),
@@ -97,35 +110,31 @@ impl Miss<'_> {
                 Ok((backend, Ok(())))
             }
             Failure::Budget(scope, error) => {
-                let (backend, has_evicted) = self.make_room(backend, scope, 1, scope == Scope::Process)?;
+                let (backend, has_evicted) = room::make(backend, scope, Amount::ONE, scope == Scope::Process)?;
                 // Another thread's `free` may have retired a region since the last drain, or deregistered one.
                 let _ = backend.drain();
                 let has_room = has_evicted || budget::check_room(&state::lock(), self.domain, plan.extent).is_ok();
                 Ok((backend, if has_room || self.ask_for_less(plan) { Ok(()) } else { Err(error) }))
             }
-            // Some drivers say this when they are out of regions, which a single eviction cures.
-            Failure::Backend(libc::EINVAL) if !core::mem::replace(&mut self.has_probed, true) => {
-                let (backend, has_evicted) = self.make_room(backend, Scope::Domain, 1, true)?;
-                Ok((backend, if has_evicted { Ok(()) } else { self.ask_literally(plan, libc::EINVAL) }))
-            }
-            Failure::Backend(libc::EINVAL) => Ok((backend, self.ask_literally(plan, libc::EINVAL))),
+            Failure::Backend(libc::EINVAL) => self.after_einval(backend, plan),
             Failure::Backend(errno) => self.after_no_room(backend, plan, errno),
         }
     }
 
     /// Evicts twice as many regions after each refusal.
     fn after_no_room(&mut self, backend: Backend, plan: &Plan, errno: i32) -> Recovery {
-        let (scope, error) = describe_no_room(errno);
-        let batch = 1usize.checked_shl(self.refusals).unwrap_or(0);
+        let (scope, error) = room::describe(errno);
+        self.domain.note_no_room(&mut state::lock(), plan.extent);
+        let batch = Amount { regions: 1usize.checked_shl(self.refusals).unwrap_or(0), bytes: 0 };
         self.refusals += 1;
-        let (backend, has_evicted) = self.make_room(backend, scope, batch, scope != Scope::Nowhere)?;
+        let (backend, has_evicted) = room::make(backend, scope, batch, scope != Scope::Nowhere)?;
         // A window gets a second try, as one eviction is often all that a full device needs.
         let asks_for_less = (!has_evicted || self.refusals > 1) && self.ask_for_less(plan);
         let may_work = has_evicted || asks_for_less || (scope == Scope::Process && self.wait_for_unpinning());
         Ok((backend, if may_work { Ok(()) } else { Err(error) }))
     }
 
-    fn ask_for_less(&mut self, plan: &Plan) -> bool {
+    pub fn ask_for_less(&mut self, plan: &Plan) -> bool {
         let has_less = self.level == Level::Window
             && (plan.extent != self.request.range || plan.is_on_huge_pages || plan.slack > 0);
         if has_less {
@@ -135,7 +144,7 @@ impl Miss<'_> {
     }
 
     /// For a refusal that is not about room: the wider range or the local write that we added may be its cause.
-    fn ask_literally(&mut self, plan: &Plan, errno: i32) -> Result<(), Error> {
+    pub fn ask_literally(&mut self, plan: &Plan, errno: i32) -> Result<(), Error> {
         self.level = Level::Literal;
         match (plan.kind.rules().ends, errno) {
             (Ends::WhenEvicted, _) => Ok(()),
@@ -162,31 +171,6 @@ impl Miss<'_> {
         }
         waits
     }
-
-    /// Evicts up to `batch` regions, and says whether any has gone. With `may_widen` they may be other domains'.
-    fn make_room(
-        &self,
-        backend: Backend,
-        scope: Scope,
-        batch: usize,
-        may_widen: bool,
-    ) -> Result<(Backend, bool), Error> {
-        let evict = |domain| {
-            let mut registry = state::lock();
-            (0..batch).take_while(|_| evict::one(&mut registry, domain)).count() > 0
-        };
-        let has_evicted = scope == Scope::Domain && evict(Some(self.domain));
-        if has_evicted || batch == 0 || !may_widen {
-            return Ok((backend, has_evicted));
-        }
-        let (id, deregistrations) = (backend.id, || state::lock().total().stats().deregistrations);
-        let before = deregistrations();
-        // Waiting for another domain's backend mutex while holding one's own could deadlock.
-        backend.leave();
-        do_due(Permit::ALL_BACKENDS.waiting());
-        let has_evicted = deregistrations() != before || (evict(None), do_due(Permit::ALL_BACKENDS.waiting())).0;
-        Ok((Backend::lock(id)?, has_evicted))
-    }
 }
 
 /// At most one call of the backend.
@@ -206,17 +190,21 @@ fn try_register(
     budget::check_room(&registry, domain, plan.extent)
         .map_err(|(scope, error)| (plan, Failure::Budget(scope, error)))?;
     let spare = spare.ok_or((plan, Failure::NoMemory))?;
-    call_backend(backend, registry, spare, &plan, request, lease).map_err(|errno| (plan, Failure::Backend(errno)))
+    let (mut registry, keys) = call_backend(backend, registry, spare, &plan, request, lease)
+        .map_err(|errno| (plan, Failure::Backend(errno)))?;
+    registry.count(domain, |stats| stats.misses += u64::from(plan.kind.rules().ends != Ends::ByItsOwner));
+    Ok(keys)
 }
 
-fn call_backend(
+/// Registers as planned, and begins the lease.
+pub(super) fn call_backend(
     backend: &Backend,
     mut registry: Guard,
     spare: Spare,
     plan: &Plan,
     request: &Request,
     lease: &CountedLease,
-) -> Result<Keys, i32> {
+) -> Result<(Guard, Keys), i32> {
     let (domain, rules) = (backend.id.domain, plan.kind.rules());
     let region = registry.admit(spare, domain, plan);
     registry.begin_lease(lease, region, request.range, request.mode.loose);
@@ -242,7 +230,6 @@ fn call_backend(
         registry.activate(domain, region, keys);
         registry.end_lease(lease);
     })?;
-    registry.count(domain, |stats| stats.misses += u64::from(rules.ends != Ends::ByItsOwner));
     registry.activate(domain, region, keys);
     if region.life(&registry).stage == Stage::Active && rules.found.is_shared() {
         if !request.place.needs_exact_bounds(plan.access) {
@@ -250,23 +237,5 @@ fn call_backend(
         }
         lookup::remember(&registry, domain, region, request, plan.extent);
     }
-    Ok(keys)
-}
-
-fn means_no_room(errno: i32) -> bool {
-    matches!(errno, libc::ENOMEM | libc::ENOSPC | libc::EAGAIN | libc::ENOBUFS)
-}
-
-/// Whose regions could cure a refusal, and what to say if they do not.
-fn describe_no_room(errno: i32) -> (Scope, Error) {
-    match limits::memlock().filter(|_| errno == libc::ENOMEM) {
-        Some(limit) => {
-            let cause = "the backend has no room, and nothing can be evicted: RLIMIT_MEMLOCK (ulimit -l) is {} bytes, unless the device's limit on regions was met first";
-            (Scope::Process, Error::new(errno, cause).with(limit).met(Limit::Memlock))
-        }
-        None => {
-            let cause = "the backend refused with errno {}, and nothing can be evicted: the device's limit on regions or memory is met";
-            (Scope::Domain, Error::reported(errno, cause).met(Limit::Device))
-        }
-    }
+    Ok((registry, keys))
 }

@@ -4,6 +4,7 @@ mod acquire;
 mod backend;
 mod close;
 mod due;
+mod einval;
 mod hit;
 mod hooks;
 mod lookup;
@@ -12,6 +13,7 @@ pub mod owners;
 mod progress;
 mod release;
 pub mod reuse;
+mod room;
 mod upkeep;
 
 pub use acquire::FrontDoor;

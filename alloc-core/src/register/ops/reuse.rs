@@ -87,7 +87,7 @@ pub fn forget(registry: &mut Registry, region: &'static Region) {
     let (extent, life) = (region.extent(), region.life(registry));
     // A backend that has recovered may let the other stranded regions go too.
     if let Some(domain) = region.domain().filter(|_| life.has_failed) {
-        registry.oldest(Some(domain), Queue::Stranded).inspect(|next| registry.retry(next));
+        registry.oldest(domain, Queue::Stranded).inspect(|next| registry.retry(next));
     }
     registry.forget(region);
     reconsider(registry, extent);

@@ -53,7 +53,7 @@ impl Backend {
         state::lock().retry_stranded(self.id.domain);
         retire_unleased(self.id);
         self.drain()?;
-        state::lock().oldest(Some(self.id.domain), Queue::Delayed).map_or(Ok(()), |_| Err(Device::NOT_YET))
+        state::lock().oldest(self.id.domain, Queue::Delayed).map_or(Ok(()), |_| Err(Device::NOT_YET))
     }
 }
 
@@ -63,7 +63,7 @@ pub fn retire_unleased(id @ DomainId { domain, .. }: DomainId) {
     let most = 2 * domain.usage(&state::lock()).active_regions;
     for _ in 0..most {
         let mut registry = state::lock();
-        let oldest = Queue::EVICTABLE.into_iter().find_map(|queue| registry.oldest(Some(domain), queue));
+        let oldest = Queue::EVICTABLE.into_iter().find_map(|queue| registry.oldest(domain, queue));
         let Some(region) = oldest.filter(|_| id.is_current()) else { break };
         match registry.slot_leases(region) {
             0 => registry.retire(region),
@@ -124,7 +124,7 @@ pub fn invalidate(address: *const u8, length: usize) -> Result<(), Error> {
 pub fn make_room(count: usize) -> bool {
     let mut registry = state::lock();
     let before = registry.total().stats().deregistrations;
-    (0..count).take_while(|_| evict::one(&mut registry, None)).count();
+    (0..count).take_while(|_| evict::one_at_once(&mut registry, None).is_some()).count();
     drop(registry);
     do_due(Permit::ALL_BACKENDS.waiting());
     state::lock().total().stats().deregistrations != before

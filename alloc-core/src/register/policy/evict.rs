@@ -1,10 +1,10 @@
 //! Chooses the unleased regions that go: for room, for age, or because their memory was freed. Each is only retired.
 
-use super::budget;
+use super::{budget, slack};
 use crate::heap::held;
 use crate::os::{Extent, clock};
 use crate::register::memory::notifier;
-use crate::register::state::{Domain, Queue, Region, Registry, Search, Selection};
+use crate::register::state::{Among, Domain, Queue, Region, Registry, Search, Selection};
 use crate::register::types::{AT_RELEASE, OnFree, UNTIL_EVICTED, kinds_where};
 use crate::span::release::Policy;
 use core::ptr;
@@ -19,6 +19,7 @@ pub const KEPT: Selection =
 /// Puts the kept regions over a freed block first in line. Whether all their blocks are freed is checked only when
 /// their turn comes, as that takes a walk over their spans.
 pub fn note_freed(registry: &mut Registry, block: Extent) {
+    slack::note_freed(registry, block);
     if held::is_all_freed(block) {
         let mut search = Search::overlapping(KEPT, block);
         while let Some(region) = registry.regions().next(&mut search) {
@@ -34,13 +35,10 @@ fn is_in_use(registry: &Registry, region: &'static Region) -> bool {
 }
 
 /// The oldest region that has only freed memory, if it `is_ripe`. Those before it go back among the others.
-fn next_freed(
-    registry: &mut Registry,
-    domain: Option<&Domain>,
-    is_ripe: impl Fn(u64) -> bool,
-) -> Option<&'static Region> {
+fn next_freed(registry: &mut Registry, among: Among<'_>, is_ripe: impl Fn(u64) -> bool) -> Option<&'static Region> {
     loop {
-        let region = registry.oldest(domain, Queue::Freed).filter(|region| is_ripe(region.life(registry).stamp))?;
+        let region =
+            registry.oldest_among(among, Queue::Freed).filter(|region| is_ripe(region.life(registry).stamp))?;
         if !is_in_use(registry, region) && held::is_all_freed(region.extent()) {
             return Some(region);
         }
@@ -49,10 +47,10 @@ fn next_freed(
 }
 
 /// The clock algorithm: a region that has been hit is passed over in the first lap, and a leased one in both.
-fn least_recently_used(registry: &mut Registry, domain: Option<&Domain>) -> Option<&'static Region> {
-    let (first, mut lap) = (registry.oldest(domain, Queue::Idle)?, 0);
+fn least_recently_used(registry: &mut Registry, among: Among<'_>) -> Option<&'static Region> {
+    let (first, mut lap) = (registry.oldest_among(among, Queue::Idle)?, 0);
     loop {
-        let region = registry.oldest(domain, Queue::Idle)?;
+        let region = registry.oldest_among(among, Queue::Idle)?;
         lap += usize::from(ptr::eq(region, first));
         let is_spared = match lap {
             1 => is_in_use(registry, region),
@@ -66,10 +64,38 @@ fn least_recently_used(registry: &mut Registry, domain: Option<&Domain>) -> Opti
     }
 }
 
-/// Evicts one region of a domain, or of any. False if all are leased.
-pub fn one(registry: &mut Registry, domain: Option<&Domain>) -> bool {
-    let victim = next_freed(registry, domain, |_| true).or_else(|| least_recently_used(registry, domain));
-    victim.inspect(|region| evict(registry, region)).is_some()
+/// Evicts one region, unless all are leased.
+pub fn one(registry: &mut Registry, among: Among<'_>) -> Option<&'static Region> {
+    let victim = next_freed(registry, among, |_| true).or_else(|| least_recently_used(registry, among));
+    victim.inspect(|region| evict(registry, region))
+}
+
+/// Whether the first in line of all domains' regions is that of one that defers.
+fn is_deferring_first(registry: &Registry) -> bool {
+    let first = |among| {
+        let mut queues = Queue::EVICTABLE.into_iter();
+        queues.find_map(|queue| Some((queue as u8, registry.oldest_among(among, queue)?.life(registry).stamp)))
+    };
+    first(Among::Deferring).is_some_and(|deferring| first(Among::Callable).is_some_and(|other| deferring <= other))
+}
+
+/// Evicts one region of any domain, for a budget that can wait for it to go.
+fn one_of_any(registry: &mut Registry) -> bool {
+    let first = is_deferring_first(registry).then_some(Among::Deferring);
+    first.into_iter().chain([Among::Callable, Among::Deferring]).any(|among| one(registry, among).is_some())
+}
+
+/// Evicts one region that a call on `own` can deregister. A domain that defers loses one beside it if it is first in
+/// line, or its idle regions would keep their share of the budget for good.
+pub fn one_at_once(registry: &mut Registry, own: Option<&Domain>) -> Option<&'static Region> {
+    let deferring = is_deferring_first(registry).then(|| one(registry, Among::Deferring)).flatten();
+    let of_own = deferring.filter(|region| own.is_some_and(|own| region.belongs_to(own)));
+    of_own.or_else(|| one(registry, Among::Callable)).or_else(|| one(registry, Among::Domain(own?)))
+}
+
+/// For an acquire that has failed: has the domains that defer give up this much at their next progress call.
+pub fn for_later(registry: &mut Registry, bytes: usize) {
+    while registry.total().backlog_bytes < bytes && one(registry, Among::Deferring).is_some() {}
 }
 
 fn evict(registry: &mut Registry, region: &'static Region) {
@@ -84,13 +110,13 @@ pub fn enforce_budgets(registry: &mut Registry, domain: &Domain) -> bool {
     let is_over = |registry: &Registry| {
         domain.usage(registry).active_bytes > bytes || domain.usage(registry).active_regions > regions
     };
-    while is_over(registry) && one(registry, Some(domain)) {}
+    while is_over(registry) && one(registry, Among::Domain(domain)).is_some() {}
     let are_all_over = |registry: &Registry| {
         registry.total().charged_bytes() > budget::total_bytes(registry)
             || registry.domains().hidden_regions() > budget::splitting_regions(registry)
     };
     let were_all_over = are_all_over(registry);
-    while are_all_over(registry) && one(registry, None) {}
+    while are_all_over(registry) && one_of_any(registry) {}
     were_all_over
 }
 
@@ -98,8 +124,14 @@ pub fn enforce_budgets(registry: &mut Registry, domain: &Domain) -> bool {
 /// along when they go, but a few small blocks in a thread's bin keep their spans from being free.
 pub fn decay(registry: &mut Registry, domain: Option<&Domain>) {
     let policy = Policy::current();
-    while let Some(region) = next_freed(registry, domain, |since| policy.is_old(since)) {
-        registry.retire(region);
+    let mut decay = |among| {
+        while let Some(region) = next_freed(registry, among, |since| policy.is_old(since)) {
+            registry.retire(region);
+        }
+    };
+    match domain {
+        Some(domain) => decay(Among::Domain(domain)),
+        None => [Among::Callable, Among::Deferring].into_iter().for_each(decay),
     }
 }
 
@@ -115,7 +147,7 @@ pub fn expire(registry: &mut Registry, domain: &Domain) {
     // Looking at most four times in an idle time keeps that cheap.
     let mut next = u64::MAX;
     for queue in Queue::EVICTABLE {
-        let mut cursor = registry.oldest(Some(domain), queue);
+        let mut cursor = registry.oldest(domain, queue);
         while let Some(region) = cursor {
             cursor = registry.next_in_queue(region);
             let due = region.last_used.load(Relaxed).saturating_add(idle);
@@ -146,7 +178,7 @@ pub fn next_long_idle(registry: &mut Registry, domain: &Domain) -> Option<&'stat
     let now = clock::coarse();
     Queue::EVICTABLE.into_iter().find_map(|queue| {
         loop {
-            let oldest = registry.oldest(Some(domain), queue)?;
+            let oldest = registry.oldest(domain, queue)?;
             let region = Some(oldest).filter(|region| region.life(registry).stamp + IDLE_IF_SHARED <= now)?;
             if !is_in_use(registry, region) {
                 return Some(region);

@@ -51,8 +51,10 @@ pub fn plan(registry: &Registry, domain: &Domain, request: &Request, level: Leve
     let slack_if = |charge: usize| charge - device.pinning.bytes(range);
     let huge_slack = slack_if(extent.round_out(HUGE_PAGE).len());
     let may_be_huge = budget::may_charge_huge_pages(registry, domain, extent);
-    let splits_huge_pages =
-        may_be_huge && (level < Level::Window || !slack::fits_a_lease(registry, domain, huge_slack));
+    let splits_huge_pages = match may_be_huge {
+        true => level < Level::Window || !slack::fits_a_lease(registry, domain, huge_slack, true),
+        false => fears_unseen_huge_pages(registry, domain, extent),
+    };
     let is_on_huge_pages = may_be_huge && is_cached && !splits_huge_pages;
     let slack = if may_be_huge && !splits_huge_pages { huge_slack } else { slack_if(device.pinning.bytes(extent)) };
     // A pool's chunk is all in use.
@@ -65,6 +67,16 @@ pub fn plan(registry: &Registry, domain: &Domain, request: &Request, level: Leve
         splits_huge_pages,
         ..exact
     }
+}
+
+/// The program may have asked for huge pages itself. Nothing cheap shows them, and once pinned they cannot be split. So
+/// they are split on suspicion: where they are likely, once they could fill the leases' share of the memlock limit, and
+/// anywhere once that limit has been met.
+fn fears_unseen_huge_pages(registry: &Registry, domain: &Domain, extent: Extent) -> bool {
+    let are_likely = || map::span_at(extent.start).is_none_or(|span| span.len() >= HUGE_PAGE);
+    let could_fill_share = || registry.total().counted_leases * HUGE_PAGE > budget::total_bytes(registry) / 4;
+    domain.setup(registry).shares_memlock
+        && (domain.refusals(registry).has_lacked_room() || (could_fill_share() && are_likely()))
 }
 
 /// The one place that says which kind of region each kind of memory gets.

@@ -53,7 +53,7 @@ extern "C" fn in_parent() {
 }
 
 fn protect(id @ DomainId { domain, .. }: DomainId) {
-    ops::find_out_if_hiding(id);
+    ops::find_out_if_hiding(id, Extent::ALL);
     let is_old_kernel = !kernel::keeps_pinned_pages_at_fork();
     let mut registry = state::lock();
     let hides = domain.hides_pages(&registry) == Some(true);

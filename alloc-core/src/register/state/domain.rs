@@ -3,6 +3,7 @@
 use super::agenda::Agenda;
 use super::callers::Callers;
 use super::idle::{DomainQueues, Queue};
+use super::refusals::Refusals;
 use super::region::{Region, Serving};
 use super::registry::{FORKS, Locked, Registry};
 use super::usage::Usage;
@@ -48,6 +49,7 @@ pub(super) struct Book {
     pub pools: usize,
     pub hooks: Option<Hooks>,
     pub agenda: Agenda,
+    pub refusals: Refusals,
     /// Set once its owner has gone.
     pub drop_hook: Option<DropHook>,
     /// Since when it has had work for its backend, if it shares memlock.
@@ -72,6 +74,7 @@ impl Book {
             pools: 0,
             hooks: None,
             agenda: Agenda::default(),
+            refusals: Refusals::default(),
             drop_hook: None,
             due_since: 0,
             hides_pages: (!setup.device.may_hide_pages || setup.device.pinning.is_on_demand()).then_some(false),

@@ -1,5 +1,5 @@
-//! The queues that regions wait in. Each domain has them all, and the process has the two for eviction over all
-//! domains, so that choosing a victim never looks at the domains.
+//! The queues that regions wait in. Each domain has them all, and the process has the two for eviction over the
+//! domains that defer and over the others, so that choosing a victim never looks at the domains.
 
 use super::domain::Domain;
 use super::region::{InDomain, InProcess, Region, RegionList};
@@ -22,6 +22,15 @@ impl Queue {
     pub const EVICTABLE: [Queue; 2] = [Queue::Freed, Queue::Idle];
 }
 
+/// Whose eviction queues are meant.
+#[derive(Clone, Copy)]
+pub enum Among<'a> {
+    Domain(&'a Domain),
+    /// The domains whose backends any call may reach, so that an eviction makes room at once.
+    Callable,
+    Deferring,
+}
+
 pub(super) struct DomainQueues([RegionList; Queue::Stranded as usize + 1]);
 
 impl DomainQueues {
@@ -34,27 +43,33 @@ impl DomainQueues {
     }
 }
 
-pub(super) struct ProcessQueues([LinkedList<InProcess>; Queue::EVICTABLE.len()]);
+/// Those of the domains that defer come second.
+pub(super) struct ProcessQueues([[LinkedList<InProcess>; Queue::EVICTABLE.len()]; 2]);
 
 impl ProcessQueues {
     pub const fn new() -> Self {
-        Self([const { LinkedList::new(InProcess::NEW) }; _])
+        Self([const { [const { LinkedList::new(InProcess::NEW) }; _] }; _])
     }
 
     /// For a forked child, where the members are never used again.
     pub fn forget_all(&mut self) {
-        self.0.iter_mut().for_each(LinkedList::fast_clear);
+        self.0.iter_mut().flatten().for_each(LinkedList::fast_clear);
     }
 
     pub fn count(&self) -> usize {
-        self.0.iter().map(|queue| queue.iter().count()).sum()
+        self.0.iter().flatten().map(|queue| queue.iter().count()).sum()
     }
 }
 
 impl Registry {
+    fn process_queue(&mut self, domain: &Domain, queue: Queue) -> Option<&mut LinkedList<InProcess>> {
+        let defers = domain.setup(self).flags.defer;
+        self.idle.0[usize::from(defers)].get_mut(queue as usize)
+    }
+
     pub(super) fn enqueue(&mut self, domain: &Domain, region: &'static Region, queue: Queue) {
         domain.book.get_mut(self).queues.0[queue as usize].push_back(region);
-        if let Some(queue) = self.idle.0.get_mut(queue as usize) {
+        if let Some(queue) = self.process_queue(domain, queue) {
             queue.push_back(region);
         }
     }
@@ -65,15 +80,20 @@ impl Registry {
         // SAFETY: the caller's promise, and `enqueue` puts a region in both lists.
         unsafe {
             domain.book.get_mut(self).queues.0[queue as usize].cursor_mut_from_ptr(region).remove();
-            self.idle.0.get_mut(queue as usize).and_then(|queue| queue.cursor_mut_from_ptr(region).remove());
+            self.process_queue(domain, queue).and_then(|queue| queue.cursor_mut_from_ptr(region).remove());
         }
     }
 
-    /// The first region in a queue of one domain, or in an eviction queue of all.
-    pub fn oldest(&self, domain: Option<&Domain>, queue: Queue) -> Option<&'static Region> {
-        match domain {
-            Some(domain) => domain.book.get(self).queues.get(queue).front().clone_pointer(),
-            None => self.idle.0[queue as usize].front().clone_pointer(),
+    pub fn oldest(&self, domain: &Domain, queue: Queue) -> Option<&'static Region> {
+        domain.book.get(self).queues.get(queue).front().clone_pointer()
+    }
+
+    /// The first region in an eviction queue.
+    pub fn oldest_among(&self, among: Among<'_>, queue: Queue) -> Option<&'static Region> {
+        match among {
+            Among::Domain(domain) => self.oldest(domain, queue),
+            Among::Callable => self.idle.0[0][queue as usize].front().clone_pointer(),
+            Among::Deferring => self.idle.0[1][queue as usize].front().clone_pointer(),
         }
     }
 

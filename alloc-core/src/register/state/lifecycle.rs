@@ -202,12 +202,14 @@ impl Registry {
         }
     }
 
-    /// Notes that an active region has less slack than was known, and whether hits may now enter it.
+    /// Notes a change in the slack of a region in service, and in whether hits may enter it. Those that have, stay.
     pub fn set_slack(&mut self, region: &'static Region, slack: usize, needs_lock: bool) {
-        let opens = region.life(self).needs_lock && !needs_lock;
-        self.update(region, |life| (life.slack, life.needs_lock) = (slack, life.needs_lock && needs_lock));
-        if opens {
-            self.put_back(region);
+        let had_needed_lock = region.life(self).needs_lock;
+        self.update(region, |life| (life.slack, life.needs_lock) = (slack, needs_lock));
+        match (had_needed_lock, needs_lock) {
+            (true, false) => self.put_back(region),
+            (false, true) => region.gate.close(),
+            (true, true) | (false, false) => {}
         }
     }
 
@@ -295,13 +297,13 @@ impl Registry {
 
     /// Says whether there were any.
     pub fn retry_delayed(&mut self, domain: &Domain) -> bool {
-        core::iter::from_fn(|| self.oldest(Some(domain), Queue::Delayed).map(|region| self.retry(region))).count() > 0
+        core::iter::from_fn(|| self.oldest(domain, Queue::Delayed).map(|region| self.retry(region))).count() > 0
     }
 
     /// The delayed regions too.
     pub fn retry_stranded(&mut self, domain: &Domain) {
         self.retry_delayed(domain);
-        while let Some(region) = self.oldest(Some(domain), Queue::Stranded) {
+        while let Some(region) = self.oldest(domain, Queue::Stranded) {
             self.retry(region);
         }
     }

@@ -53,6 +53,7 @@ usage! {
     counted_leases: life.counted_leases, if true;
     /// The regions that are queued for the backend, or in its hands to be deregistered.
     backlog: 1, if matches!(life.stage, Stage::Queued | Stage::Deregistering);
+    backlog_bytes: life.pinned_bytes, if matches!(life.stage, Stage::Queued | Stage::Deregistering);
 }
 
 impl Usage {
