@@ -2,6 +2,7 @@
 #include "cases.h"
 
 #include <cstring>
+#include <poll.h>
 #include <rdmalloc.hpp>
 #include <type_traits>
 #include <vector>
@@ -148,6 +149,28 @@ CASE(a_domain_that_defers_waits_for_progress) {
     EXPECT(nic.needs_progress() && device.live == 1);
     nic.progress();
     EXPECT(!nic.needs_progress() && device.live == 0);
+}
+
+CASE(a_clone_has_the_keys_and_the_data_and_its_end_wakes_the_loop) {
+    counter device;
+    rdmalloc::options deferring;
+    deferring.flags = RDMALLOC_DEFER;
+    domain nic = device.open(deferring);
+    rdmalloc::hooks hooks;
+    hooks.on_register = [](void *context, const rdmalloc_keys *, unsigned, void **data) { return *data = context, 0; };
+    nic.set_hooks(hooks, &hooks);
+    pollfd loop = {nic.progress_fd(), POLLIN, 0};
+
+    char stack[100];
+    lease clone = nic.acquire(stack, sizeof stack, 0).clone();
+    EXPECT(clone.keys().lkey == 1 && clone.data() == &hooks && leases_of(nic) == 1 && poll(&loop, 1, 0) == 0);
+    EXPECT(throws(errc::device_or_resource_busy, "regions", [&] { nic.set_hooks(hooks, nullptr); }));
+    clone.reset();
+    EXPECT_EQ(poll(&loop, 1, 0), 1);
+
+    std::error_code error;
+    EXPECT(!clone.clone(error) && !error && !clone.data());
+    EXPECT(domain().progress_fd(error) == -1 && error == errc::invalid_argument);
 }
 
 CASE(containers_in_a_pool_are_born_registered) {

@@ -7,6 +7,7 @@ mod exposure;
 mod inspection;
 mod kinds;
 mod leases;
+mod peers;
 mod pools;
 #[cfg(feature = "bytes")]
 mod readers;

@@ -47,7 +47,10 @@ POLICY_CASE(any_memory_can_be_cloned) {
     expect_clones_to_last(rig, pooled, 100, 0);
     free(pooled);
     EXPECT_OK(rdmalloc_pool_close(pool));
+    char *adopted = map_pages(NULL, LARGE);
+    EXPECT_OK(rdmalloc_adopt(adopted, LARGE, NULL));
     for (unsigned flags = 0; flags <= RDMALLOC_ACQUIRE_EXACT; flags++) {
+        expect_clones_to_last(rig, adopted, LARGE, flags);
         expect_clones_to_last(rig, stack, sizeof stack, flags);
         expect_clones_to_last(rig, data, sizeof data, flags);
         expect_clones_to_last(rig, map_pages(NULL, LARGE), LARGE, flags);
@@ -126,6 +129,22 @@ POLICY_CASE(a_range_is_retired_under_its_lease) {
         EXPECT_OK(rdmalloc_release_revoke(&new));
         free(block);
     }
+}
+
+CASE(adopted_memory_is_retired_under_a_lease_and_disowned_after_its_clone) {
+    struct rig rig = open_rig(NULL);
+    char *pages = map_pages(NULL, LARGE);
+    EXPECT_OK(rdmalloc_adopt(pages, LARGE, NULL));
+    expect_transfers(rig, pages, LARGE);
+    rdmalloc_lease old = lease_of(rig, pages, LARGE, LOCAL), clone = clone_of(&old);
+    rdmalloc_release(&old);
+    EXPECT_OK(rdmalloc_retire(pages, LARGE));
+    map_pages(pages, LARGE);
+    expect_transfers(rig, pages, LARGE);
+    EXPECT_ERROR(rdmalloc_disown(pages), EBUSY, "leased");
+    rdmalloc_release(&clone);
+    EXPECT_OK(rdmalloc_disown(pages));
+    EXPECT_EQ(stats_of(rig).regions, 0);
 }
 
 CASE(a_pool_or_a_range_that_wraps_is_not_retired) {

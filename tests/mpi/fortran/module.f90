@@ -3,7 +3,7 @@ module counting_backend
   use, intrinsic :: iso_c_binding
   use rdmalloc
   implicit none
-  integer :: made = 0, ended = 0, pool_regions = 0, pool_spans = 0
+  integer :: made = 0, ended = 0, retired = 0, pool_regions = 0, pool_spans = 0
 contains
   subroutine expect(condition, what)
     logical, intent(in) :: condition
@@ -30,6 +30,24 @@ contains
     call expect(c_associated(context, keys%handle), 'the handle of dereg')
     ended = ended + 1
     dereg = 0
+  end function
+
+  integer(c_int) function on_register(context, keys, access, data) bind(c)
+    type(c_ptr), value :: context
+    type(rdmalloc_keys), intent(in) :: keys
+    integer(c_int), value :: access
+    type(c_ptr), intent(inout) :: data
+    call expect(keys%rkey == access, 'the rights of on_register')
+    data = context
+    on_register = 0
+  end function
+
+  integer(c_int) function on_retire(context, keys, data) bind(c)
+    type(c_ptr), value :: context, data
+    type(rdmalloc_keys), intent(in) :: keys
+    call expect(c_associated(context, data) .and. keys%lkey > 0, 'the data of on_retire')
+    retired = retired + 1
+    on_retire = 0
   end function
 
   integer(c_int) function count_region(context, region) bind(c)
@@ -61,6 +79,7 @@ program calls
   call leases()
   call pools()
   call others()
+  call peers()
   call expect(rdmalloc_domain_close(domain) == 0, 'close')
   call expect(made == ended, 'every region ended')
 
@@ -125,6 +144,24 @@ contains
     call expect(rdmalloc_pool_array(pool, 1_c_size_t, none) == 0, 'one byte')
     call rdmalloc_free(c_loc(none))
     call expect(rdmalloc_pool_close(pool) == 0, 'close the pool')
+  end subroutine
+
+  subroutine peers()
+    integer, target :: field(100)
+    integer(c_int) :: fd
+    type(rdmalloc_lease) :: lease, clone
+    type(rdmalloc_hooks) :: hooks
+    hooks = rdmalloc_hooks(on_register=c_funloc(on_register), on_retire=c_funloc(on_retire))
+    call expect(rdmalloc_domain_set_hooks(domain, hooks, c_loc(context)) == 0, 'hooks')
+    call expect(rdmalloc_acquire(domain, c_loc(field), 400_c_size_t, RDMALLOC_REMOTE_READ, lease) == 0, 'acquire')
+    call expect(rdmalloc_retire(c_loc(field), 4_c_size_t) == 0, 'retire')
+    call expect(rdmalloc_lease_clone(lease, clone) == 0, 'clone')
+    call rdmalloc_release(lease)
+    call expect(c_associated(rdmalloc_lease_data(clone), c_loc(context)), 'the data')
+    call expect(retired == 1 .and. ended == made - 1, 'retired under a lease')
+    call rdmalloc_release(clone)
+    call expect(rdmalloc_domain_progress_fd(domain, fd) == 0, 'the descriptor')
+    call expect(fd > 2, 'its number')
   end subroutine
 
   subroutine others()
