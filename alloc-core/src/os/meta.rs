@@ -50,24 +50,36 @@ pub fn sparse(layout: Layout) -> Option<NonNull<u8>> {
 }
 
 fn cut(index: usize, layout: Layout, map: fn(usize) -> Option<Extent>) -> Option<NonNull<u8>> {
-    let place_in = |room: Extent| Extent::at(room.start.next_multiple_of(layout.align()), layout.size());
     let mut arena = ARENA.lock();
-    let supply = &mut arena.supplies[index];
-    let wanted = place_in(supply.unused);
-    if supply.unused.contains(wanted) {
-        supply.unused.start = wanted.end;
-        return NonNull::new(wanted.as_ptr());
+    if let Some(record) = arena.supplies[index].cut(layout) {
+        return Some(record);
     }
-    let step = (supply.mapped / 2).clamp(4 * SLICE, 16 * MIB).max(layout.size() + layout.align());
+    let step = (arena.supplies[index].mapped / 2).clamp(4 * SLICE, 16 * MIB).max(layout.size() + layout.align());
     drop(arena);
     let fresh = map(step)?;
-    let supply = &mut ARENA.lock().supplies[index];
-    supply.mapped += fresh.len();
-    let rest = Extent { start: place_in(fresh).end, ..fresh };
-    if rest.len() > supply.unused.len() {
-        supply.unused = rest;
+    let mut arena = ARENA.lock();
+    let supply = &mut arena.supplies[index];
+    // Threads that start together all find the supply empty, and only the first one's mapping is needed.
+    if let Some(record) = supply.cut(layout) {
+        drop(arena);
+        // SAFETY: the mapping is new.
+        unsafe { pages::unmap_unused(fresh) };
+        return Some(record);
     }
-    NonNull::new(place_in(fresh).as_ptr())
+    let old = core::mem::replace(supply, Supply { unused: fresh, mapped: supply.mapped + fresh.len() });
+    let record = supply.cut(layout);
+    if old.unused.len() > supply.unused.len() {
+        supply.unused = old.unused;
+    }
+    record
+}
+
+impl Supply {
+    fn cut(&mut self, layout: Layout) -> Option<NonNull<u8>> {
+        let wanted = Extent::at(self.unused.start.next_multiple_of(layout.align()), layout.size());
+        self.unused.contains(wanted).then(|| self.unused.start = wanted.end)?;
+        NonNull::new(wanted.as_ptr())
+    }
 }
 
 /// Many records are many TLB misses, unless they lie on huge pages.

@@ -125,6 +125,11 @@ pub fn advise_huge(range: Extent, wanted: bool) -> bool {
     advise(range, if wanted { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE })
 }
 
+/// Makes a range resident that is about to be written all over, at two thirds of the cost of its page faults.
+pub fn populate(range: Extent) {
+    advise(range.round_out(size()), libc::MADV_POPULATE_WRITE);
+}
+
 /// Breaks up the huge page at an address, unless something has pinned it. Linux does so for advice on a part of one.
 pub fn split_huge(address: usize) {
     advise(Extent::at(address, 1).round_out(size()), libc::MADV_COLD);
