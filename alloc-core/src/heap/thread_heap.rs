@@ -11,7 +11,7 @@ use super::tag::Tag;
 use super::{heap_pool, reclaim, stagger};
 use crate::os::numa::Node;
 use crate::os::tls::{NO_HEAP, NoHeap, Word};
-use crate::os::{SLICE, clock, meta};
+use crate::os::{SLICE, clock, meta, pages};
 use crate::span::policy::Policy;
 use crate::span::store::Taken;
 use crate::span::{Placement, Purpose, Request, decay, release, take};
@@ -169,18 +169,13 @@ impl ThreadHeap {
         self.allowance.lower_limit(&self.bins.by_class[class], class, limit);
     }
 
-    /// Allocates a block when none of this heap's spans of its class has any.
+    /// Allocates a block when none of this heap's spans of its class has any. The cheapest source comes first.
     #[inline(never)]
     fn grow_and_pop(&self, class: usize) -> Option<Refill> {
         let (bin, tag) = (&self.bins.by_class[class], self.tag(class));
-        let borrow = || {
-            let lender = self.backing.find_lender(class, bin.limit.get() > u16::from(self.links.is_early()))?;
-            bin.lender.set(if class < SHORT_CLASSES { lender as u8 } else { 0 });
-            self.refill_and_pop(lender)
-        };
         // An array loses little by a loan. A short block has one only in place of new memory, and then goes on with it.
         let prefers_loan = class >= SHORT_CLASSES || bin.lender.take() != 0;
-        if prefers_loan && let Some(borrowed) = borrow() {
+        if prefers_loan && let Some(borrowed) = self.borrow(class) {
             return Some(borrowed);
         }
         let serial: usize = bin.spans_begun.replace(bin.spans_begun.get().wrapping_add(1)).into();
@@ -193,21 +188,37 @@ impl ThreadHeap {
         };
         self.allowance.note_span(class, length);
         let placement = if is_new_to_class { Placement::Unplaced } else { Placement::Local };
-        let (purpose, is_dense) = (Purpose::Small, CLASSES[class].is_dense());
+        let (purpose, is_dense) = (Purpose::Small, CLASSES[class].is_dense() && !is_new_to_class);
         let request = Request { length, alignment: SLICE, room: 0, purpose, node: self.node(), placement, is_dense };
-        let begin = |taken: Taken| {
-            taken.span.update_history(|history| history.was_all_zeros = taken.dirty.is_empty());
-            self.backing.begin_span(taken.span, tag, serial)
-        };
-        if let Some(taken) = take::take_resident(&request) {
-            return self.fill_and_pop(class, begin(taken));
+        if let Some(taken) = (!is_new_to_class).then(|| take::take_resident(&request)).flatten() {
+            return self.fill_and_pop(class, self.begin_span(taken, class, serial));
         }
-        (!prefers_loan).then(borrow).flatten().or_else(|| {
+        (!prefers_loan).then(|| self.borrow(class)).flatten().or_else(|| {
             let refill = reclaim::before_growth(self, &request, Some(tag))
                 .or_else(|| self.backing.take_blocks(tag, 1, None))
-                .or_else(|| reclaim::take_any(Some(self), &request).map(begin))?;
+                .or_else(|| Some(self.begin_span(reclaim::take_any(Some(self), &request)?, class, serial)))?;
             self.fill_and_pop(class, refill)
         })
+    }
+
+    /// Allocates a block of a larger class that has some to spare.
+    fn borrow(&self, class: usize) -> Option<Refill> {
+        let bin = &self.bins.by_class[class];
+        let lender = self.backing.find_lender(class, bin.limit.get() > u16::from(self.links.is_early()))?;
+        bin.lender.set(if class < SHORT_CLASSES { lender as u8 } else { 0 });
+        self.refill_and_pop(lender)
+    }
+
+    fn begin_span(&self, taken: Taken, class: usize, serial: usize) -> Refill {
+        /// A class that has filled this many spans is taken to fill the next one too.
+        const SPANS_OF_A_BUSY_CLASS: usize = 8;
+        let is_fresh = taken.dirty.is_empty();
+        taken.span.update_history(|history| history.was_all_zeros = is_fresh);
+        // Carving short blocks writes a link to every page.
+        if is_fresh && class < SHORT_CLASSES && self.backing.spans_owned(class) >= SPANS_OF_A_BUSY_CLASS {
+            pages::populate(taken.span.extent());
+        }
+        self.backing.begin_span(taken.span, self.tag(class), serial)
     }
 
     /// The rest of a `free` of this heap's own block, which has been counted: its bin is full, or the clock is to be read.

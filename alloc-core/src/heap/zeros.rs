@@ -3,7 +3,7 @@
 //! Reading such a page costs no memory. A write would make it resident, and on this thread's NUMA node.
 
 use super::classes::{LINE, PAGE};
-use crate::os::Extent;
+use crate::os::{Extent, SLICE, pages};
 
 /// Splits a range of whole lines into runs of pages that are all zeros, and runs of pages that are not.
 ///
@@ -53,6 +53,9 @@ pub unsafe fn copy(source: Extent, target: usize, dirty: Extent) {
             if is_zero {
                 clear(place.clip(dirty));
             } else {
+                if place.len() - place.clip(dirty).len() >= SLICE {
+                    pages::populate(place);
+                }
                 run.as_ptr().copy_to_nonoverlapping(place.as_ptr(), run.len());
             }
         }

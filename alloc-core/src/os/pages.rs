@@ -125,7 +125,7 @@ pub fn advise_huge(range: Extent, wanted: bool) -> bool {
     advise(range, if wanted { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE })
 }
 
-/// Makes a range resident that is about to be written all over, at two thirds of the cost of its page faults.
+/// Faults pages in as a write would, at two thirds of the cost, and changes no contents.
 pub fn populate(range: Extent) {
     advise(range.round_out(size()), libc::MADV_POPULATE_WRITE);
 }
@@ -133,11 +133,6 @@ pub fn populate(range: Extent) {
 /// Breaks up the huge page at an address, unless something has pinned it. Linux does so for advice on a part of one.
 pub fn split_huge(address: usize) {
     advise(Extent::at(address, 1).round_out(size()), libc::MADV_COLD);
-}
-
-/// Faults pages in as a write would, and changes no contents.
-pub fn populate(range: Extent) {
-    advise(range, libc::MADV_POPULATE_WRITE);
 }
 
 /// For advice that changes no contents. It goes around the hooks, as `malloc` gives it.

@@ -74,6 +74,11 @@ pub fn discourage() {
     LEDGER.lock().is_discouraged = true;
 }
 
+/// The most that a process of this size may owe.
+fn credit_limit(bytes: usize) -> usize {
+    bytes / SHARE + FREE_CREDIT
+}
+
 fn record(page: usize) -> u8 {
     map::huge_page_record(page).map_or(0, |record| record.load(Relaxed))
 }
@@ -86,7 +91,7 @@ impl Ledger {
     }
 
     fn credit(&self) -> usize {
-        (self.proven / SHARE + FREE_CREDIT).saturating_sub(self.debt)
+        credit_limit(self.proven).saturating_sub(self.debt)
     }
 
     fn enqueue(&mut self, page: usize) {
@@ -211,7 +216,7 @@ fn audit(wanted: usize) {
     let resident = touched::resident_bytes();
     let mut ledger = LEDGER.lock();
     let most = ledger.count.min(4 + 2 * wanted / HUGE_PAGE);
-    let is_hopeless = resident / SHARE + FREE_CREDIT < wanted / 8;
+    let is_hopeless = credit_limit(resident) < wanted / 8;
     for _ in 0..most {
         ledger.proven = resident.saturating_sub(ledger.debt);
         if is_hopeless || ledger.credit() >= wanted {
@@ -233,7 +238,7 @@ fn audit(wanted: usize) {
 
 /// For a process that has shrunk to about this size: takes back the advice that it could no longer have on credit.
 pub(super) fn call_in_credit(resident: usize) {
-    let mut allowed = resident / SHARE + FREE_CREDIT;
+    let mut allowed = credit_limit(resident);
     let count = Some(LEDGER.lock()).filter(|ledger| ledger.debt > allowed).map_or(0, |ledger| ledger.count);
     for place in 0..count {
         let page = LEDGER.lock().queued(place);

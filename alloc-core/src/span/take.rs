@@ -6,7 +6,9 @@ use super::search::{self, Found};
 use super::store::{self, Taken};
 use super::{HUGE, Request, Span, State, grow, holder, huge_pages, map};
 use crate::os::pages::HUGE_PAGE;
-use crate::os::{Extent, attributes, clock};
+use crate::os::{Extent, Isolated, attributes, clock};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 
 /// `None` if the heap would have to grow.
 pub fn take_resident(request: &Request) -> Option<Taken> {
@@ -62,10 +64,24 @@ pub(super) fn undo_leftovers(span: &Span, range: Extent) {
     }
 }
 
+/// Whether huge pages would waste little here. A short span that happens to begin a huge page must not decide for all
+/// those that follow it, so it is judged with the ones before it.
+fn is_among_dense_spans(range: Extent, dirty: Extent, request: &Request) -> bool {
+    /// The new memory that has gone to spans that are not dense, since the last huge page began. Relaxed: it is a hint.
+    static LOOSE_BYTES: Isolated<AtomicUsize> = Isolated(AtomicUsize::new(0));
+    if dirty == range {
+        return request.is_dense;
+    }
+    let added = if request.is_dense { 0 } else { range.len() };
+    let begins_page = range.start.next_multiple_of(HUGE_PAGE) < range.end;
+    let before = if begins_page { LOOSE_BYTES.swap(0, Relaxed) } else { LOOSE_BYTES.fetch_add(added, Relaxed) };
+    request.is_dense || before + added <= HUGE_PAGE / 4
+}
+
 /// Asks for the huge pages that start in the untouched end of a range that has just been handed out. Returns how
 /// far they reach beyond it.
 pub(super) fn choose_page_size(range: Extent, dirty: Extent, request: &Request) -> usize {
-    if huge_pages::advise_by_rule(range) || !request.is_dense {
+    if huge_pages::advise_by_rule(range) || !is_among_dense_spans(range, dirty, request) {
         return 0;
     }
     // One thread's touch would place what many threads are to share.

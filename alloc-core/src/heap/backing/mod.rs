@@ -126,6 +126,10 @@ impl Backing {
         spans.lists.take_blocks(tag.class(), 1).expect("the class has an empty span")
     }
 
+    pub fn spans_owned(&self, class: usize) -> usize {
+        self.spans.lock().lists.stock(class).spans
+    }
+
     pub fn find_lender(&self, class: usize, is_busy: bool) -> Option<usize> {
         lending::find_lender(&self.spans.lock().lists, class, is_busy)
     }

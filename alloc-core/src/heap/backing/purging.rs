@@ -12,7 +12,7 @@ impl Backing {
     /// For a heap that is growing. If its spans have far more free than they are worth, it marks the classes that have
     /// that, and says so.
     pub fn mark_stale_classes(&self) -> bool {
-        const ALWAYS_TOLERATED: usize = 32 * MIB;
+        const ALWAYS_TOLERATED: usize = 8 * MIB;
         let spans = self.spans.lock();
         let free_bytes = |class: usize| spans.lists.stock(class).free_blocks * CLASSES[class].size as usize;
         let span_bytes = |class: usize| spans.lists.stock(class).spans * CLASSES[class].span_length(usize::MAX);
@@ -21,7 +21,7 @@ impl Backing {
         let stale: usize = self.classes_in_use().filter(is_stale).map(free_bytes).sum();
         let in_use: usize =
             self.classes_in_use().map(|class| span_bytes(class).saturating_sub(free_bytes(class))).sum();
-        let is_too_much = stale > ALWAYS_TOLERATED + in_use;
+        let is_too_much = stale > ALWAYS_TOLERATED + in_use / 2;
         for class in self.classes_in_use().filter(|class| is_too_much && is_stale(class)) {
             self.stale_classes[class / 64].fetch_or(1 << (class % 64), Relaxed);
         }
