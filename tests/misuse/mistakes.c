@@ -107,6 +107,12 @@ static void release_twice(int warm) {
 static void release_miss_twice(void) { release_twice(0); }
 static void release_hit_twice(void) { release_twice(3); }
 
+static void clone_after_release(void) {
+    rdmalloc_lease lease = lease_on(culprit(malloc(LARGE))), clone;
+    rdmalloc_release(&lease);
+    rdmalloc_lease_clone(&lease, &clone);
+}
+
 static void write_after_free(void) {
     char *block = malloc(SMALL);
     culprit(block + 24);
@@ -214,6 +220,7 @@ int main(int argc, char **argv) {
     CHOICE(free_twice_far_apart);
     CHOICE(release_miss_twice);
     CHOICE(release_hit_twice);
+    CHOICE(clone_after_release);
     CHOICE(write_after_free);
     CHOICE(overflow_into_free_list);
     CHOICE(acquire_freed_small);
