@@ -4,6 +4,7 @@
 //! so those operations, alive. This domain therefore borrows compio's descriptor, and defers, so that only calls made
 //! while the runtime lives use it.
 
+use compio_driver::op::{Interest, PollOnce};
 use compio_driver::{Decision, Extra, IourOpCode, OpEntry, PollOpCode};
 use compio_runtime::Runtime;
 use io_uring::opcode::{ReadFixed, WriteFixed};
@@ -25,7 +26,7 @@ use std::task::Poll;
 /// future is dropped, the runtime frees its buffer once the kernel has let go.
 ///
 /// The domain [defers](Options::defer), so buffers may be freed on any thread. Their memory waits for the next
-/// transfer, or for [`progress`](Self::progress). Clones share the table, and keep the runtime alive.
+/// transfer, or for [`next_progress`](Self::next_progress). Clones share the table, and keep the runtime alive.
 ///
 /// ```
 /// # #[global_allocator] static HEAP: rdmalloc::Rdmalloc = rdmalloc::Rdmalloc;
@@ -104,6 +105,18 @@ impl FixedIo {
     /// As for [`Domain::progress`].
     pub fn progress(&self) -> Result<()> {
         if self.domain.needs_progress() { self.domain.progress() } else { Ok(()) }
+    }
+
+    /// Sleeps until there is something to deregister, and does that. A task that awaits this in a loop keeps an idle
+    /// runtime from pinning what other threads have freed.
+    ///
+    /// # Errors
+    /// As for [`Domain::progress_fd`] and [`Domain::progress`].
+    pub async fn next_progress(&self) -> io::Result<()> {
+        // The operation owns a copy of the descriptor, since it may outlive this future and the domain.
+        let wait = PollOnce::new(self.domain.progress_fd()?.try_clone_to_owned()?, Interest::Readable);
+        self.runtime.submit(wait).await.0?;
+        Ok(self.progress()?)
     }
 
     /// The statistics of its domain.

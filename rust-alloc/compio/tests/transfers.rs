@@ -122,3 +122,15 @@ fn other_threads_may_free_the_buffers_of_a_single_issuer_runtime() {
     let stats = fixed.stats().unwrap();
     assert_eq!((written.unwrap(), stats.regions, stats.failed_deregistrations), (LARGE, 0, 0));
 }
+
+#[test]
+fn a_free_on_another_thread_wakes_an_idle_runtime() {
+    let (runtime, fixed) = open();
+    let (_, vec) = runtime.block_on(fixed.write(scratch_file(), vec![1u8; LARGE], Some(0)));
+    let mut progress = pin!(fixed.next_progress());
+    assert!(runtime.enter(|| progress.as_mut().poll(&mut Context::from_waker(Waker::noop()))).is_pending());
+    let freeing = thread::spawn(move || drop(vec));
+    runtime.block_on(progress).unwrap();
+    assert_eq!(fixed.stats().unwrap().regions, 0);
+    freeing.join().unwrap();
+}
