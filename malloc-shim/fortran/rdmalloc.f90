@@ -174,6 +174,7 @@ module rdmalloc
   public :: rdmalloc_pool_alloc, rdmalloc_pool_keys, rdmalloc_pool_close, rdmalloc_is_live, rdmalloc_alloc
   public :: rdmalloc_free, rdmalloc_trim, rdmalloc_query, rdmalloc_walk_spans, rdmalloc_walk_regions
   public :: rdmalloc_adopt, rdmalloc_disown, rdmalloc_query_adopted
+  public :: rdmalloc_pool_attach, rdmalloc_pool_keys_in, rdmalloc_pool_trim
   public :: rdmalloc_domain_get_stats, rdmalloc_get_stats
   public :: rdmalloc_domain_progress_fd, rdmalloc_domain_set_hooks, rdmalloc_lease_clone, rdmalloc_lease_data
   public :: rdmalloc_retire
@@ -322,6 +323,12 @@ module rdmalloc
       type(c_ptr), intent(out) :: pool
     end function
 
+    integer(c_int) function rdmalloc_pool_attach(pool, domain, access) bind(c)
+      import
+      type(c_ptr), value :: pool, domain
+      integer(c_int), value :: access
+    end function
+
     integer(c_int) function rdmalloc_pool_alloc(pool, length, alignment, block, keys) bind(c)
       import
       type(c_ptr), value :: pool
@@ -334,6 +341,17 @@ module rdmalloc
       import
       type(c_ptr), value :: pool, addr
       type(rdmalloc_keys), intent(out) :: keys
+    end function
+
+    integer(c_int) function rdmalloc_pool_keys_in(pool, domain, addr, keys) bind(c)
+      import
+      type(c_ptr), value :: pool, domain, addr
+      type(rdmalloc_keys), intent(out) :: keys
+    end function
+
+    integer(c_size_t) function rdmalloc_pool_trim(pool) bind(c)
+      import
+      type(c_ptr), value :: pool
     end function
 
     integer(c_int) function rdmalloc_pool_close(pool) bind(c)

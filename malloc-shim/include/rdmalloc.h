@@ -239,13 +239,34 @@ typedef struct {
     size_t max_bytes;     /* the cap on growth; default none */
 } rdmalloc_pool_options;
 
+/* options may be NULL. A pool is a few chunks, each with one region in each of its domains, and its blocks share their
+ * chunk's keys. An acquire within a block, in one of those domains and with the pool's rights there, is a hit.
+ * None of the domains closes before the pool. Calls on a pool count as calls that name them all. */
 int rdmalloc_pool_open(rdmalloc_domain *domain, const rdmalloc_pool_options *options, rdmalloc_pool **pool);
-/* alignment is a power of two, or 0 for malloc's. keys may be NULL. The backend is called only when
- * the pool grows. Give the block back with free, or with rdmalloc_free. */
+/* Registers the pool, as it is and as it grows, in one more domain, with these rights. A failure leaves nothing there.
+ * EEXIST if the pool serves it already; ENOSPC past 256 domains; EMSGSIZE if a chunk that is in use is longer than the
+ * domain's max_region_length. */
+int rdmalloc_pool_attach(rdmalloc_pool *pool, rdmalloc_domain *domain, unsigned access);
+/* alignment is a power of two, or 0 for malloc's. keys may be NULL, and are those in the domain that the pool was
+ * opened on. Backends are called only when the pool grows, which happens in all of its domains or fails.
+ * Give the block back with free, or with rdmalloc_free, on any thread.
+ *
+ * A pool also grows on a thread that its SINGLE_ISSUER ring refuses. The ring's own thread registers the new chunk: in
+ * rdmalloc_domain_progress, for which it is woken, or when it first asks for keys or acquires there. Until then
+ * another thread that asks for that ring's keys gets EAGAIN, and from this call no block. So let workers pass NULL. */
 int rdmalloc_pool_alloc(rdmalloc_pool *pool, size_t length, size_t alignment, void **block, rdmalloc_keys *keys);
-/* The keys of any address in one of the pool's blocks, with no backend call; ENOENT for another. */
+/* The keys of any address in one of the pool's blocks, with no backend call; ENOENT for another. They are no lease, and
+ * last until the block is freed. The first gives those in the domain that the pool was opened on. The second gives
+ * those in any domain that it serves, and EINVAL for another. */
 int rdmalloc_pool_keys(const rdmalloc_pool *pool, const void *addr, rdmalloc_keys *keys);
-/* EBUSY while it has a block or a lease; after a failure it stays open. */
+int rdmalloc_pool_keys_in(const rdmalloc_pool *pool, const rdmalloc_domain *domain, const void *addr,
+                          rdmalloc_keys *keys);
+/* Takes back the free blocks that threads have cached, and then deregisters and gives back every chunk that has no
+ * block in use, the first one too. Returns their bytes. A chunk that a backend fails to deregister stays in the pool,
+ * and rdmalloc_last_error says so. */
+size_t rdmalloc_pool_trim(rdmalloc_pool *pool);
+/* EBUSY while it has a block or a lease; after a failure it stays open. Here and in a trim, the regions of a
+ * SINGLE_ISSUER ring that refuses this thread are left to its progress call, and the memory waits for that. */
 int rdmalloc_pool_close(rdmalloc_pool *pool);
 
 /* ---- The heap ---- */

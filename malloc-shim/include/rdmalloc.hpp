@@ -241,7 +241,7 @@ class domain {
 };
 
 // Memory that is born registered, for any std::pmr container. Containers keep its address, so it cannot move.
-// If it still has a block or a lease when it is destroyed, it stays open for good, and so does its domain.
+// If it still has a block or a lease when it is destroyed, it stays open for good, and so do its domains.
 class pool final : public std::pmr::memory_resource {
   public:
     explicit pool(const domain &in, const rdmalloc_pool_options &with = pool_options()) {
@@ -254,6 +254,12 @@ class pool final : public std::pmr::memory_resource {
     pool(const pool &) = delete;
     pool &operator=(const pool &) = delete;
     ~pool() override { try_close(); }
+
+    // Registers it, as it is and as it grows, in one more domain.
+    void attach(const domain &to, unsigned access) { detail::check(rdmalloc_pool_attach(handle_, to.get(), access)); }
+    void attach(const domain &to, unsigned access, std::error_code &error) noexcept {
+        detail::report(rdmalloc_pool_attach(handle_, to.get(), access), error);
+    }
 
     // The first form throws std::bad_alloc, as containers expect. The second gives nullptr and the errno value.
     using std::pmr::memory_resource::allocate;
@@ -273,6 +279,20 @@ class pool final : public std::pmr::memory_resource {
         detail::report(rdmalloc_pool_keys(handle_, addr, &found), error);
         return found;
     }
+    // The same in any domain that it serves.
+    rdmalloc_keys keys_in(const domain &in, const void *addr) const {
+        rdmalloc_keys found{};
+        detail::check(rdmalloc_pool_keys_in(handle_, in.get(), addr, &found));
+        return found;
+    }
+    rdmalloc_keys keys_in(const domain &in, const void *addr, std::error_code &error) const noexcept {
+        rdmalloc_keys found{};
+        detail::report(rdmalloc_pool_keys_in(handle_, in.get(), addr, &found), error);
+        return found;
+    }
+
+    // Gives back every chunk that has no block in use, and returns their bytes.
+    std::size_t trim() noexcept { return rdmalloc_pool_trim(handle_); }
 
     // Leaves it empty, or after an error still open.
     void close() { detail::check(try_close()); }

@@ -40,10 +40,10 @@ impl PoolOptions {
     }
 }
 
-/// An allocator over memory that a domain registers once. It calls the backend only to grow.
+/// An allocator over memory that its domains register once. It calls their backends only to grow and shrink.
 ///
 /// It works whether or not rdmalloc is the global allocator. Clones share the pool, which closes with
-/// the last of them, and may outlive its domain's handle. If a block was leaked, the pool stays open.
+/// the last of them, and may outlive its domains' handles. If a block was leaked, the pool stays open.
 ///
 /// ```
 /// # let ring = io_uring::IoUring::new(8)?;
@@ -70,8 +70,11 @@ struct Open {
 
 impl Drop for Open {
     fn drop(&mut self) {
-        // After a failure it stays open, and its blocks valid.
-        let _ = self.core.close();
+        // Nobody can ask again after "not yet", so a trim leaves those regions to their domains. After any other
+        // failure it stays open, and its blocks valid.
+        if self.core.close().is_err_and(|error| error.errno() == libc::EAGAIN) {
+            let _ = (self.core.trim(), self.core.close());
+        }
     }
 }
 
@@ -117,11 +120,49 @@ impl Pool {
         Ok(unsafe { PoolVec::from_raw_parts_in(block.cast().as_ptr(), 0, capacity, self) })
     }
 
-    /// The keys of the block in which `memory` begins, with no backend call; `None` if it is not this pool's.
+    /// Registers the pool, as it is and as it grows, in one more domain, for its device to read and write.
+    ///
+    /// # Errors
+    /// The pool serves that domain already, or cannot be registered there; see [`Error::limit`].
+    pub fn attach(&self, domain: &Domain) -> Result<()> {
+        // SAFETY: there are no remote rights.
+        unsafe { self.attach_with_access(domain, Access::LOCAL_WRITE) }
+    }
+
+    /// The same with any rights.
+    ///
+    /// # Errors
+    /// As for [`attach`](Self::attach).
+    ///
+    /// # Safety
+    /// As for [`Domain::pool_with_access`].
+    pub unsafe fn attach_with_access(&self, domain: &Domain, access: Access) -> Result<()> {
+        self.0.core.attach(domain.core(), access.to_core()?).map_err(Error::from_core)
+    }
+
+    /// The keys of the block in which `memory` begins, in the domain that opened the pool, with no backend call. `None`
+    /// if it is not this pool's.
+    ///
+    /// Where the pool has grown on a thread that a `SINGLE_ISSUER` ring refuses, the ring's own thread registers the new
+    /// memory: here, in [`Domain::register`], or in [`Domain::progress`]. Until then other threads get `None`.
     #[inline]
     #[must_use]
     pub fn keys<T>(&self, memory: &[T]) -> Option<Keys> {
         self.0.core.keys(memory.as_ptr().cast()).ok().map(Keys)
+    }
+
+    /// The same in any domain that the pool serves, and `None` in another.
+    #[inline]
+    #[must_use]
+    pub fn keys_in<T>(&self, domain: &Domain, memory: &[T]) -> Option<Keys> {
+        self.0.core.keys_in(domain.core(), memory.as_ptr().cast()).ok().map(Keys)
+    }
+
+    /// Deregisters and gives back every chunk that has no block in use, and returns their bytes. A chunk that a backend
+    /// fails to deregister stays in the pool.
+    #[expect(clippy::must_use_candidate, reason = "it is called for its effect")]
+    pub fn trim(&self) -> usize {
+        self.0.core.trim().0
     }
 
     /// Closes it now, or says why that cannot be done, which dropping it would not.
@@ -140,7 +181,7 @@ impl Pool {
     fn block(&self, layout: Layout) -> Result<NonNull<u8>> {
         match NonNull::new(ptr::without_provenance_mut(layout.align())).filter(|_| layout.size() == 0) {
             Some(dangling) => Ok(dangling),
-            None => Ok(self.0.core.allocate(layout.size(), layout.align()).map_err(Error::from_core)?.0),
+            None => self.0.core.allocate_block(layout.size(), layout.align()).map_err(Error::from_core),
         }
     }
 }

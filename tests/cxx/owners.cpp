@@ -217,3 +217,21 @@ CASE(a_pool_that_cannot_grow_or_open_says_so) {
     EXPECT(!empty.allocate(1, 1, error) && error == errc::invalid_argument);
     device.refusal = 0;
 }
+
+CASE(a_pool_serves_a_second_domain_and_shrinks) {
+    counter one, two;
+    two.made = 10;
+    domain nic = one.open(), ring = two.open();
+    pool eager(nic);
+    eager.attach(ring, RDMALLOC_LOCAL_WRITE);
+    std::error_code error;
+    eager.attach(ring, 0, error);
+    EXPECT(error == errc::file_exists);
+    {
+        std::pmr::vector<int> row(100, &eager);
+        EXPECT(eager.keys_in(nic, row.data()).lkey == 1 && eager.keys_in(ring, row.data()).lkey == 11);
+        EXPECT(!eager.keys_in(ring, &error, error).length && error == errc::no_such_file_or_directory);
+        EXPECT_EQ(eager.trim(), 0);
+    }
+    EXPECT(eager.trim() == 2 * MIB && one.live + two.live == 0);
+}

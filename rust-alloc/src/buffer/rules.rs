@@ -121,6 +121,13 @@
 //! domain.pool_with_access(Access::REMOTE_READ, PoolOptions::new());
 //! # }
 //! ```
+//! So does its key in another domain.
+//! ```compile_fail,E0133
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain, pool: &Pool) {
+//! pool.attach_with_access(domain, Access::REMOTE_READ);
+//! # }
+//! ```
 //! A part cannot be duplicated.
 //! ```compile_fail,E0277
 //! # use rdmalloc::{buffer::*, *};

@@ -40,7 +40,7 @@ pub(super) fn try_small(domain: &Domain, start: usize, length: usize, access_bit
 pub(super) fn search(domain: &Domain, range: Extent, place: Place, access: Access) -> Option<Lease> {
     let first = match place {
         Place::Large(..) | Place::Adopted(_) => domain.by_slice.get(range.start),
-        Place::Pooled(block) => Some(block.chunk.region()),
+        Place::Pooled(block) => block.chunk.region_in(domain),
         Place::Small(..) | Place::Static(_) => None,
         Place::NewChunk | Place::Watched | Place::Unknown => return None,
     };

@@ -2,6 +2,7 @@
 
 mod acquire;
 mod backend;
+mod chunk_regions;
 mod close;
 mod due;
 mod einval;

@@ -53,7 +53,6 @@ impl Domain {
 
     /// [`Device::WRONG_THREAD`](crate::register::Device::WRONG_THREAD) unless this thread may call the backend. Work
     /// that has to wait for one that may is left with `Registry::leave_errand`. No lock may be held.
-    #[allow(dead_code, reason = "pools are about to use it")]
     pub(in crate::register) fn check_caller(&'static self) -> Result<(), Error> {
         let is_known = self.callers.include_this_thread() == Some(true);
         if is_known { Ok(()) } else { Backend::wait_for(self).map(Backend::leave) }

@@ -31,7 +31,6 @@ pub(super) struct Agenda {
 impl Registry {
     /// Has the domain's next progress call run `errand`, and wakes its event loop. A domain has room for one errand, so
     /// that function has to find all that was asked of it.
-    #[allow(dead_code, reason = "pools are about to use it")]
     pub fn leave_errand(&mut self, domain: &Domain, errand: Errand) {
         domain.book.get_mut(self).agenda.errand = Some(errand);
         self.note_agenda(domain);

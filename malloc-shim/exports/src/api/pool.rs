@@ -3,7 +3,7 @@
 use super::domain::{Handle, named};
 use super::sized::WithSize;
 use super::{answer, given};
-use core::ffi::c_int;
+use core::ffi::{c_int, c_uint};
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 use rdmalloc_core::os::Error;
@@ -41,14 +41,6 @@ unsafe extern "C" fn rdmalloc_pool_open(
     })
 }
 
-#[inline(always)]
-fn deliver(found: (NonNull<u8>, Keys), block: &mut MaybeUninit<NonNull<u8>>, keys: Output<'_, Keys>) {
-    block.write(found.0);
-    if let Some(keys) = keys {
-        keys.write(found.1);
-    }
-}
-
 #[unsafe(no_mangle)]
 extern "C" fn rdmalloc_pool_alloc(
     pool: Option<&'static Pool>,
@@ -67,15 +59,49 @@ extern "C" fn rdmalloc_pool_alloc(
     ) -> c_int {
         answer(|| {
             let (pool, block) = (named_pool(pool)?, given(block, "the place for the block is NULL")?);
-            pool.allocate(length, alignment).map(|found| deliver(found, block, keys))
+            let found = pool.allocate_block(length, alignment)?;
+            deliver(pool, found, block, keys)
         })
     }
     let Some(block) = block else { return slowly(pool, length, alignment, None, keys) };
-    let Some(found) = pool.and_then(|pool| pool.try_allocate(length, alignment)) else {
+    let Some((pool, found)) = pool.and_then(|pool| Some((pool, pool.try_allocate(length, alignment)?))) else {
         return slowly(pool, length, alignment, Some(block), keys);
     };
-    deliver(found, block, keys);
+    if let Some(place) = keys {
+        let Some(keys) = found.keys(0) else { return deliver_slowly(pool, found.pointer(), block, place) };
+        place.write(keys);
+    }
+    block.write(found.pointer());
     0
+}
+
+fn deliver(
+    pool: &'static Pool,
+    found: NonNull<u8>,
+    block: &mut MaybeUninit<NonNull<u8>>,
+    keys: Output<'_, Keys>,
+) -> Result<(), Error> {
+    if let Some(keys) = keys {
+        keys.write(pool.keys_or_free(found)?);
+    }
+    block.write(found);
+    Ok(())
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn deliver_slowly(
+    pool: &'static Pool,
+    found: NonNull<u8>,
+    block: &mut MaybeUninit<NonNull<u8>>,
+    keys: &mut MaybeUninit<Keys>,
+) -> c_int {
+    answer(|| deliver(pool, found, block, Some(keys)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdmalloc_pool_attach(pool: Option<&'static Pool>, domain: Handle, access: c_uint) -> c_int {
+    answer(|| named_pool(pool)?.attach(named(domain)?, Access::from_bits(access)?))
 }
 
 #[unsafe(no_mangle)]
@@ -84,6 +110,26 @@ extern "C" fn rdmalloc_pool_keys(pool: Option<&'static Pool>, address: *const u8
         given(keys, "the place for the keys is NULL")?.write(named_pool(pool)?.keys(address)?);
         Ok(())
     })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdmalloc_pool_keys_in(
+    pool: Option<&'static Pool>,
+    domain: Handle,
+    address: *const u8,
+    keys: Output<'_, Keys>,
+) -> c_int {
+    answer(|| {
+        given(keys, "the place for the keys is NULL")?.write(named_pool(pool)?.keys_in(named(domain)?, address)?);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rdmalloc_pool_trim(pool: Option<&'static Pool>) -> usize {
+    let (bytes, outcome) = named_pool(pool).map_or_else(|error| (0, Err(error)), Pool::trim);
+    answer(|| outcome);
+    bytes
 }
 
 #[unsafe(no_mangle)]

@@ -4,10 +4,12 @@
 //! needs no lock: the other tables only lead it to a mark, and may be out of date.
 
 use super::Pool;
+use super::members::MAX_MEMBERS;
 use super::shape::{self, LINE, UNIT};
 use super::units::FreeUnits;
 use crate::os::{Extent, meta};
-use crate::register::state::{Locked, Region};
+use crate::register::index::Interval;
+use crate::register::state::{Domain, Locked, Region};
 use crate::register::types::Keys;
 use crate::span::{Span, map};
 use core::alloc::Layout;
@@ -83,10 +85,9 @@ unsafe impl Sync for Run {}
 /// Records and their tables are never freed, and serve later chunks. The atomics are relaxed: each is
 /// written before a block that it describes is handed out, and a mark belongs to its block's owner.
 pub struct Chunk {
-    start: AtomicUsize,
-    end: AtomicUsize,
+    /// Its extent, and its place in the index of chunks, which is under the registry's lock.
+    pub(super) by_address: Interval,
     pool: AtomicPtr<Pool>,
-    region: AtomicPtr<Region>,
     marks: &'static [AtomicU8],
     /// For each unit, the first one of the run that it was last in.
     pub(super) run_starts: &'static [AtomicU32],
@@ -95,6 +96,9 @@ pub struct Chunk {
     pub(super) free_units: FreeUnits,
     pub(super) link: LinkedListLink,
     pub(super) next_spare: Locked<Option<&'static Chunk>>,
+    /// By [`Member::index`](super::Member::index), under the pool's growth mutex. Release and acquire publish the keys
+    /// of one that is made while the chunk is in use.
+    regions: [AtomicPtr<Region>; MAX_MEMBERS],
 }
 
 // SAFETY: the fields that are not `Sync` are under the pool's lock.
@@ -115,9 +119,10 @@ impl Chunk {
         // SAFETY: these are integers, options of references, and links, which `Stock` resets before use.
         let (marks, run_starts, runs, words, tree) =
             unsafe { (table(capacity / LINE)?, table(units)?, table(units)?, table(words)?, table(2 * words)?) };
-        let (start, end, pool, region, link, next_spare) = Default::default();
+        let (by_address, pool, link, next_spare) = Default::default();
+        let regions = [const { AtomicPtr::new(ptr::null_mut()) }; _];
         let free_units = FreeUnits::new(words, tree);
-        meta::leak(Self { start, end, pool, region, marks, run_starts, runs, free_units, link, next_spare })
+        meta::leak(Self { by_address, pool, marks, run_starts, runs, free_units, link, next_spare, regions })
     }
 
     pub(super) fn capacity(&self) -> usize {
@@ -125,17 +130,15 @@ impl Chunk {
     }
 
     /// Begins a new life, as the record of a span.
-    pub fn attach(&'static self, span: &Span, pool: &'static Pool, region: &'static Region) {
-        self.start.store(region.extent().start, Relaxed);
-        self.end.store(region.extent().end, Relaxed);
+    pub fn begin(&'static self, span: &Span, extent: Extent, pool: &'static Pool) {
+        self.enter_index(extent);
         self.pool.store(ptr::from_ref(pool).cast_mut(), Relaxed);
-        self.region.store(ptr::from_ref(region).cast_mut(), Relaxed);
         span.pool.store(ptr::from_ref(self).cast_mut().cast(), Release);
     }
 
     #[inline(always)]
     pub fn of(span: &Span) -> Option<&'static Self> {
-        // SAFETY: null, or a record that `attach` has released, which lives for good.
+        // SAFETY: null, or a record that `begin` has released, which lives for good.
         unsafe { span.pool.load(Acquire).cast::<Self>().as_ref() }
     }
 
@@ -143,33 +146,47 @@ impl Chunk {
         Self::of(map::span_at(address)?)
     }
 
+    pub fn span(&self) -> &'static Span {
+        map::span_at(self.extent().start).expect("a chunk has a span")
+    }
+
+    #[inline(always)]
     pub fn extent(&self) -> Extent {
-        Extent { start: self.start.load(Relaxed), end: self.end.load(Relaxed) }
+        self.by_address.extent()
     }
 
     #[inline(always)]
     pub fn pool(&self) -> &'static Pool {
-        // SAFETY: a record is reached only after `attach`, and pools live for good.
+        // SAFETY: a record is reached only after `begin`, and pools live for good.
         unsafe { &*self.pool.load(Relaxed) }
     }
 
     #[inline(always)]
-    pub fn region(&self) -> &'static Region {
-        // SAFETY: as in `pool`.
-        unsafe { &*self.region.load(Relaxed) }
+    pub fn region(&self, index: usize) -> Option<&'static Region> {
+        // SAFETY: null or a region's record, which lives for good.
+        unsafe { self.regions[index].load(Acquire).as_ref() }
+    }
+
+    #[inline]
+    pub fn region_in(&self, domain: &Domain) -> Option<&'static Region> {
+        self.region(self.pool().members.index_of(domain)?)
+    }
+
+    pub fn set_region(&self, index: usize, region: Option<&'static Region>) {
+        self.regions[index].store(region.map_or(ptr::null_mut(), |region| ptr::from_ref(region).cast_mut()), Release);
     }
 
     /// The place at which a block may start, if this is one.
     #[inline(always)]
     pub fn block_starting_at(&'static self, address: usize) -> Option<Block> {
-        let offset = address.wrapping_sub(self.start.load(Relaxed));
+        let offset = address.wrapping_sub(self.extent().start);
         (offset.is_multiple_of(LINE) && offset / LINE < self.marks.len()).then_some(Block { chunk: self, offset })
     }
 
     /// The block around an address, if it has a mark.
     #[inline]
     fn marked_block(&'static self, address: usize) -> Option<Block> {
-        let offset = address.wrapping_sub(self.start.load(Relaxed));
+        let offset = address.wrapping_sub(self.extent().start);
         let first_unit = self.run_starts.get(offset / UNIT)?.load(Relaxed) as usize;
         let into_run = offset - first_unit * UNIT;
         let into_block = into_run.checked_rem(self.runs[first_unit].block_length.load(Relaxed))?;
@@ -206,7 +223,7 @@ pub struct Block {
 impl Block {
     #[inline(always)]
     fn address(self) -> usize {
-        self.chunk.start.load(Relaxed) + self.offset
+        self.chunk.extent().start + self.offset
     }
 
     #[inline(always)]
@@ -238,19 +255,25 @@ impl Block {
         let _ = self.chunk.marks[self.offset / LINE].fetch_update(Relaxed, Relaxed, held);
     }
 
+    /// For a block in use: its keys in the pool's domain with this index, if its chunk is registered there.
     #[inline(always)]
-    pub(super) fn keys(self) -> Keys {
-        // SAFETY: they were written before the chunk joined its pool, and it stays while it has a block.
-        unsafe { self.chunk.region().keys_unlocked() }
+    pub fn keys(self, index: usize) -> Option<Keys> {
+        // SAFETY: they were written before the chunk got the region, which stays while it has a block.
+        self.chunk.region(index).map(|region| unsafe { region.keys_unlocked() })
+    }
+
+    #[inline(always)]
+    pub fn pointer(self) -> NonNull<u8> {
+        // SAFETY: no chunk is at zero.
+        unsafe { NonNull::new_unchecked(Extent::at(self.address(), 0).as_ptr()) }
     }
 
     /// Gives the program a block that is out of the stock.
     #[inline(always)]
-    pub fn hand_out(self, class: Option<usize>) -> (NonNull<u8>, Keys) {
+    pub(in crate::register) fn hand_out(self, class: Option<usize>) -> Self {
         debug_assert!(self.mark() == Mark::NONE);
         self.set_mark(Mark::in_use(class));
-        // SAFETY: no span is at zero.
-        (unsafe { NonNull::new_unchecked(Extent::at(self.address(), 0).as_ptr()) }, self.keys())
+        self
     }
 }
 

@@ -1,16 +1,9 @@
 //! A pool's block that was ever acquired is *held*: once it is freed, it waits until nothing lies over it.
 
-use super::{Block, Chunk, Mark};
+use super::records::chunks_over;
+use super::{Block, Mark};
 use crate::os::Extent;
-use crate::register::state::{Registry, Search, Selection};
-use crate::register::types::Kinds;
-
-fn chunks_over(range: Extent) -> impl FnMut(&Registry) -> Option<&'static Chunk> {
-    let mut search = Search::overlapping(Selection::any(Kinds::POOLS), range);
-    move |registry| {
-        core::iter::from_fn(|| registry.regions().next(&mut search)).find_map(|region| Chunk::at(region.extent().start))
-    }
-}
+use crate::register::state::Registry;
 
 /// Holds the pool blocks under a range that is not within one block.
 pub fn hold_blocks(registry: &Registry, range: Extent) {

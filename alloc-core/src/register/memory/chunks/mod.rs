@@ -1,6 +1,6 @@
 //! A pool's memory, and its blocks' way in and out. Nothing here calls a backend.
 //!
-//! A pool is a few [`Chunk`]s, each a heap span with one region. Its [`Stock`] cuts them into
+//! A pool is a few [`Chunk`]s, each a heap span with one region in each of its domains. Its [`Stock`] cuts them into
 //! blocks, and each thread keeps some of those in a cache. A peer may write anywhere in a
 //! chunk, so all that is known about a block lies in metadata.
 //!
@@ -11,6 +11,7 @@ mod cache;
 mod chunk;
 mod classes;
 mod held;
+mod members;
 mod records;
 mod shape;
 mod stock;
@@ -19,17 +20,17 @@ mod units;
 pub use chunk::{Block, Chunk, Mark, block_in_use};
 pub use classes::MAX_SMALL;
 pub use held::{hold_blocks, restock_waiting};
-pub use records::{Setup, disown, live_bytes};
+pub use members::Member;
+pub use records::{Setup, disown, each_pool, live_bytes};
 pub use shape::{MAX_CHUNK, Shape, UNIT};
 pub use stock::{ChunkList, Stock};
 
 use crate::os::{Error, Lock, Mutex};
 use crate::register::state::Locked;
-use crate::register::types::Keys;
 use cache::Caches;
-use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
+use members::Members;
 
 /// A record is never freed, so a thread that comes late finds a closed pool, or a new one.
 #[repr(C)]
@@ -41,7 +42,8 @@ pub struct Pool {
     lent_bytes: AtomicUsize,
     /// Relaxed: it is set while the child has one thread.
     is_inherited: AtomicBool,
-    /// Held to add or remove chunks. It comes before the domain's backend mutex.
+    pub(in crate::register) members: Members,
+    /// Held to add or remove chunks and domains. It comes before their backend mutexes.
     pub(in crate::register) growth_mutex: Mutex,
     /// `None` while it is closed.
     setup: Locked<Option<Setup>>,
@@ -51,9 +53,11 @@ pub struct Pool {
 }
 
 impl Pool {
+    pub(in crate::register) const CLOSED: Error = Error::new(libc::EINVAL, "the pool is closed");
+
     /// A small block from the calling thread's cache, with no lock.
     #[inline(always)]
-    pub fn try_allocate(&self, length: usize, alignment: usize) -> Option<(NonNull<u8>, Keys)> {
+    pub fn try_allocate(&self, length: usize, alignment: usize) -> Option<Block> {
         let class = shape::class_for(length, alignment)?;
         let block = self.caches.enter_own()?.pop(class)?;
         Some(block.hand_out(Some(class)))
@@ -112,12 +116,10 @@ impl Pool {
         })
     }
 
-    /// The keys of any address in one of its blocks.
-    pub fn keys(&self, address: *const u8) -> Result<Keys, Error> {
-        self.check_not_inherited()?;
-        let chunk = Chunk::at(address.addr()).filter(|chunk| ptr::eq(chunk.pool(), self));
-        let block = chunk.and_then(|chunk| chunk.block_in_use(address.addr()));
-        block.map(Block::keys).ok_or(Error::new(libc::ENOENT, "the address is in no block of this pool"))
+    /// Its chunks, for a caller that holds the growth mutex. No lock is held between steps.
+    pub(in crate::register) fn chunks(&self) -> impl Iterator<Item = &'static Chunk> {
+        let after = |last| self.with_stock(|stock| stock.chunk_after(last));
+        core::iter::successors(after(None), move |&last| after(Some(last)))
     }
 
     pub(in crate::register) fn is_inherited(&self) -> bool {

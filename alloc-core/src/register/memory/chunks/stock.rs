@@ -77,12 +77,27 @@ impl Stock {
         self.chunks.iter().filter(|chunk| chunk.is_empty()).map(|chunk| chunk.extent().len()).sum()
     }
 
+    /// The first chunk, or the one after a chunk of this stock.
+    pub fn chunk_after(&self, last: Option<&'static Chunk>) -> Option<&'static Chunk> {
+        let Some(last) = last else { return self.chunks.front().clone_pointer() };
+        assert!(last.link.is_linked());
+        // SAFETY: a chunk is in no other list but while it is withdrawn, under the growth mutex that the caller holds.
+        unsafe { self.chunks.cursor_from_ptr(last) }.peek_next().clone_pointer()
+    }
+
     /// Takes out empty chunks, the oldest first, until they have this many bytes.
-    pub fn withdraw_empty(&mut self, bytes: usize) -> ChunkList {
-        let (mut withdrawn, goal) = (ChunkList::new(ChunkAdapter::NEW), self.total_bytes.saturating_sub(bytes));
-        let mut cursor = self.chunks.front_mut();
-        while let Some(chunk) = cursor.as_cursor().clone_pointer().filter(|_| self.total_bytes > goal) {
-            if chunk.is_empty() {
+    pub fn withdraw_empty(&mut self, mut bytes: usize) -> ChunkList {
+        self.withdraw_empty_if(|chunk| {
+            let is_wanted = bytes > 0;
+            bytes = bytes.saturating_sub(chunk.extent().len());
+            is_wanted
+        })
+    }
+
+    pub fn withdraw_empty_if(&mut self, mut is_wanted: impl FnMut(&Chunk) -> bool) -> ChunkList {
+        let (mut withdrawn, mut cursor) = (ChunkList::new(ChunkAdapter::NEW), self.chunks.front_mut());
+        while let Some(chunk) = cursor.as_cursor().clone_pointer() {
+            if chunk.is_empty() && is_wanted(chunk) {
                 cursor.remove();
                 chunk.free_units.take(chunk.units(), 1, 0, 0);
                 self.total_bytes -= chunk.extent().len();
