@@ -3,6 +3,8 @@
 #include "ledger.h"
 #include "stepper.h"
 
+#include <stdio.h>
+
 enum { FEW = 128, MANY = 32 * FEW };
 
 static struct rig rig;
@@ -129,3 +131,84 @@ static void expect_flat_past_holes(void (*step)(void)) {
 
 CASE(a_pool_allocation_past_many_holes_that_are_too_short) { expect_flat_past_holes(outgrow_the_holes); }
 CASE(a_pool_allocation_past_many_holes_that_are_misaligned) { expect_flat_past_holes(misfit_the_holes); }
+
+static void lease_a_byte_of_the_block(void) { lease_with(rig, memory + added, 64, REMOTE, RDMALLOC_ACQUIRE_EXACT); }
+static void count_its_regions(void) { EXPECT_EQ(span_of(memory).regions, added); }
+
+CASE(a_query_of_a_block_with_many_regions) {
+    rig = open_rig(NULL);
+    memory = malloc(MIB);
+    expect_flat(lease_a_byte_of_the_block, count_its_regions);
+}
+
+static void trim(void) { rdmalloc_trim(); }
+
+/* A block that stays in use keeps each freed one from merging with the next. */
+static void strand_a_region(void) {
+    if (added % 4) return;
+    send_a_large_message();
+    EXPECT(malloc(LARGE));
+    trim();
+}
+
+POLICY_CASE(a_trim_among_many_stranded_regions) {
+    rig = OPEN_RIG(.reuse = reuse);
+    rig.device->dereg_error = EIO;
+    expect_flat(strand_a_region, trim);
+}
+
+static void send_a_new_block(void) { keys_of(rig, valloc(page_size()), page_size(), REMOTE); }
+
+/* The deferring domains' regions are the oldest, and each acquire has to evict. */
+static size_t cost_of_an_eviction_behind(size_t domains) {
+    char budget[32];
+    snprintf(budget, sizeof budget, "%zu", (stats_of((struct rig){0}).regions + domains + 1) * page_size());
+    EXPECT_OK(rdmalloc_set("RDMALLOC_TOTAL_BYTES", budget));
+    for (size_t i = 0; i < domains; i++) keys_of(OPEN_RIG(.flags = RDMALLOC_DEFER), valloc(page_size()), 1, REMOTE);
+    EXPECT_OK(rdmalloc_domain_flush(rig.domain));
+    for (size_t evictions = stats_of((struct rig){0}).evictions;;) {
+        size_t cost = instructions_of(send_a_new_block);
+        if (stats_of((struct rig){0}).evictions > evictions) return cost;
+    }
+}
+
+CASE(an_eviction_behind_many_deferring_domains) {
+    EXPECT_OK(rdmalloc_set("RDMALLOC_BACKGROUND", "off"));
+    rig = open_rig(NULL);
+    size_t behind_few = cost_of_an_eviction_behind(8);
+    EXPECT_THAT(cost_of_an_eviction_behind(512), <=, 2 * behind_few);
+}
+
+static struct rig unused[4];
+static void miss_in_an_unused_domain(void) { keys_of(unused[added++], memory, 64, REMOTE); }
+
+/* From a quarter of vm.max_map_count regions on, it matters whether a domain's regions split mappings. */
+CASE(a_miss_among_more_regions_than_may_split_mappings) {
+    size_t most, costs[2];
+    FILE *file = fopen("/proc/sys/vm/max_map_count", "r");
+    EXPECT(file && fscanf(file, "%zu", &most) == 1);
+    if (most > 1100000) case_skip("vm.max_map_count is too large to reach");
+    EXPECT_OK(rdmalloc_set("RDMALLOC_BACKGROUND", "off"));
+    EXPECT_OK(rdmalloc_set("RDMALLOC_TOTAL_BYTES", "64 GiB"));
+    rig = open_rig(NULL);
+    for (size_t round = 0; round < COUNT(costs); round++) {
+        for (size_t i = 0; round && i <= most / 4; i++) keys_of(rig, malloc(64), 64, REMOTE);
+        for (size_t i = added = 0; i < COUNT(unused); i++) unused[i] = open_rig(NULL);
+        memory = malloc(64);
+        costs[round] = cost_of(miss_in_an_unused_domain);
+    }
+    EXPECT_THAT(costs[1], <=, 2 * costs[0]);
+}
+
+static void send_the_next_page(void) { keys_of(rig, ((char **)memory)[added++ % FEW], 4 * KIB, REMOTE); }
+
+/* Each lock is two such steps. */
+CASE(a_miss_with_an_eviction_takes_few_locks) {
+    static char *pages[FEW];
+    EXPECT_OK(rdmalloc_set("RDMALLOC_BACKGROUND", "off"));
+    rig = OPEN_RIG(.max_regions = FEW / 2);
+    memory = (char *)pages;
+    for (size_t i = 0; i < FEW; i++) pages[i] = malloc(4 * KIB);
+    for (size_t i = 0; i < 2 * FEW; i++) send_the_next_page();
+    EXPECT_THAT(synchronizing_steps(send_the_next_page), <=, 60);
+}

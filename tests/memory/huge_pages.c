@@ -77,5 +77,6 @@ CASE(so_do_those_on_huge_pages_that_the_program_asked_for) {
 CASE(even_if_it_has_not_touched_them) { lease_a_little_of_each_huge_page(aligned_alloc(2 * MIB, 64 * MIB), false); }
 
 CASE(or_has_mapped_them_itself) {
-    lease_a_little_of_each_huge_page((char *)((uintptr_t)map_pages(NULL, 66 * MIB) / (2 * MIB) * (2 * MIB) + 2 * MIB), true);
+    char *mapping = map_pages(NULL, 66 * MIB);
+    lease_a_little_of_each_huge_page(mapping + -(uintptr_t)mapping % (2 * MIB), true);
 }

@@ -16,8 +16,9 @@ model-100m:
 soak:
 	$(EVIDENCE) rdmalloc-soak -- flat 600
 
+# With debug assertions, each trim would validate every region.
 scale:
-	$(EVIDENCE) rdmalloc-soak -- scale
+	$(CARGO) run --quiet --release --package rdmalloc-soak -- scale
 
 loom:
 	PREEMPTIONS=3 TIMEOUT=3600 VERBOSE=1 tests/run loom

@@ -5,15 +5,23 @@
 //! other call goes around libc, so that no hook ever runs inside `malloc`.
 
 use super::tls::Word;
-use super::{Extent, MIB, errno, order, thread};
+use super::{Extent, Isolated, MIB, errno, order, thread};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 use libc::{MAP_ANONYMOUS, MAP_PRIVATE, PROT_NONE, PROT_READ, PROT_WRITE, c_int, c_void};
 
 /// A transparent huge page over 4 KiB pages. With larger ones it is merely a good alignment.
 pub const HUGE_PAGE: usize = 2 * MIB;
 
+#[inline]
 pub fn size() -> usize {
-    // SAFETY: no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+    /// Relaxed: every thread that finds it zero stores the same value.
+    static SIZE: Isolated<AtomicUsize> = Isolated(AtomicUsize::new(0));
+    if SIZE.load(Relaxed) == 0 {
+        // SAFETY: no preconditions.
+        SIZE.store(unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }, Relaxed);
+    }
+    SIZE.load(Relaxed)
 }
 
 fn pointer(range: Extent) -> *mut c_void {

@@ -60,7 +60,7 @@ fn first_span_in(range: Extent) -> Option<SpanInfo> {
     let has_block =
         matches!(state, SpanState::Large | SpanState::Waiting) || (state == SpanState::Small && span.block_size() != 0);
     let block = span.block_at(range.start).filter(|_| has_block).unwrap_or_default();
-    let count = |kinds| registry.regions().overlapping(Selection::any(kinds), span.extent()).count() as u32;
+    let count = |kinds| registry.regions().count(Selection::any(kinds), span.extent()) as u32;
     Some(SpanInfo {
         span: span.start(),
         span_length: span.len(),

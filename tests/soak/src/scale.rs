@@ -1,9 +1,9 @@
 //! Each load at a usual size and at ten times that. Costs are processor time, and bytes of metadata.
 
 use rdmalloc_core::heap;
-use rdmalloc_core::os::{KIB, MIB};
+use rdmalloc_core::os::{KIB, MIB, pages};
 use rdmalloc_core::register::{
-    self, Access, Device, Domain, Foreign, Keys, Lease, Mode, Options, Pool, PoolOptions, Reuse,
+    self, Access, Device, Domain, Flags, Foreign, Keys, Lease, Mode, Options, Pool, PoolOptions, Reuse,
 };
 use rdmalloc_model::sandbox;
 use rdmalloc_model::script::Dice;
@@ -15,7 +15,7 @@ const MOST: f64 = 20.0;
 
 type Load = (&'static str, usize, fn(usize));
 
-const LOADS: [Load; 14] = [
+const LOADS: [Load; 19] = [
     ("small blocks", 200_000, |count| churn(count, |dice| 16 + dice.below(200), |_| {})),
     ("large blocks", 5_000, |count| churn(count, |dice| 128 * KIB + dice.below(256 * KIB), |_| {})),
     ("regions on small blocks", 10_000, |count| regions(count, 256, Reuse::Revoke)),
@@ -30,18 +30,29 @@ const LOADS: [Load; 14] = [
     ("holes in a pool", 20_000, holes_in_a_pool),
     ("pinned parts of free memory", 400, pinned_parts),
     ("domains", 100, domains),
+    ("domains, past 16,384 regions", 400, domains_among_many_regions),
+    ("domains that defer", 400, deferring_domains),
+    ("queries of one block", 4_000, queries),
+    ("trims among stranded regions", 400, stranded_regions),
+    ("leases on one vast block", 2_000, leases_on_a_vast_block),
 ];
 
 fn open(reuse: Reuse, fair_share: usize) -> &'static Domain {
+    open_with(&Options { reuse: Some(reuse), ..Options::default() }, fair_share, 0)
+}
+
+/// Each deregistration gives `errno`.
+fn open_with(options: &Options, fair_share: usize, errno: c_int) -> &'static Domain {
     extern "C" fn reg(_: *mut c_void, _: *mut c_void, _: usize, _: c_uint, _: *mut Keys) -> c_int {
         0
     }
-    extern "C" fn dereg(_: *mut c_void, _: *const Keys) -> c_int {
-        0
+    extern "C" fn dereg(errno: *mut c_void, _: *const Keys) -> c_int {
+        errno.addr() as c_int
     }
-    let device = Device { fair_share, ..Device::new(reg, dereg, std::ptr::null_mut()) };
+    let context = std::ptr::without_provenance_mut(errno as usize);
+    let device = Device { fair_share, may_hide_pages: true, ..Device::new(reg, dereg, context) };
     // SAFETY: the functions do nothing.
-    unsafe { Domain::open(device, &Options { reuse: Some(reuse), ..Options::default() }) }.unwrap()
+    unsafe { Domain::open(device, options) }.unwrap()
 }
 
 fn acquire(domain: &'static Domain, block: *mut u8) -> Lease {
@@ -88,11 +99,8 @@ fn free(block: *mut u8) {
 }
 
 fn regions_on_one_block(count: usize) {
-    let (domain, block, exact) =
-        (open(Reuse::Revoke, usize::MAX), heap::allocate(count * 4 * KIB), Mode { exact: true, ..Mode::default() });
-    for page in (0..count).map(|page| block.wrapping_add(page * 4 * KIB)) {
-        domain.acquire_with(page, 4 * KIB, Access::REMOTE_READ, exact).unwrap().release();
-    }
+    let block = heap::allocate(count * 4 * KIB);
+    exact_leases(block, count, 4 * KIB).for_each(Lease::release);
     free(block);
 }
 
@@ -147,6 +155,51 @@ fn domains(count: usize) {
         acquire(domain, block).release();
         free(block);
     }
+}
+
+/// Only the larger load has more regions than may split mappings.
+fn domains_among_many_regions(count: usize) {
+    let domains: Vec<_> = (0..count).map(|_| open(Reuse::Revoke, usize::MAX)).collect();
+    domains.iter().cycle().take(10 * count).for_each(|domain| acquire(domain, heap::allocate(64)).release());
+}
+
+/// Their idle regions fill the budget but for two pages, so each acquire of another domain's has to evict.
+fn deferring_domains(count: usize) {
+    rdmalloc_core::set("RDMALLOC_TOTAL_BYTES", &((count + 2) * pages::size()).to_string()).unwrap();
+    let options = Options { flags: Flags { defer: true, ..Flags::default() }, ..Options::default() };
+    (0..count).for_each(|_| acquire(open_with(&options, usize::MAX, 0), heap::allocate(64)).release());
+    let domain = open(Reuse::Revoke, usize::MAX);
+    (0..20 * count).for_each(|_| acquire(domain, heap::allocate(64)).release());
+}
+
+fn exact_leases(block: *mut u8, count: usize, stride: usize) -> impl Iterator<Item = Lease> {
+    let (domain, exact) = (open(Reuse::Revoke, usize::MAX), Mode { exact: true, ..Mode::default() });
+    let parts = (0..count).map(move |part| block.wrapping_add(part * stride));
+    parts.map(move |part| domain.acquire_with(part, 16, Access::REMOTE_READ, exact).unwrap())
+}
+
+fn queries(count: usize) {
+    let block = heap::allocate(MIB);
+    exact_leases(block, count, 16).for_each(Lease::release);
+    (0..count).for_each(|_| assert_eq!(register::query(block).unwrap().regions as usize, count));
+}
+
+fn stranded_regions(count: usize) {
+    let domain = open_with(&Options::default(), usize::MAX, libc::EIO);
+    for _ in 0..count {
+        let block = heap::allocate(128 * KIB);
+        acquire(domain, block).release();
+        free(block);
+    }
+    (0..count).for_each(|_| _ = register::trim());
+}
+
+/// The freed block sheds its pages while the leases end one by one.
+fn leases_on_a_vast_block(count: usize) {
+    let block = heap::allocate(count * 128 * KIB);
+    let leases: Vec<_> = exact_leases(block, count, 128 * KIB).collect();
+    free(block);
+    leases.into_iter().for_each(Lease::release);
 }
 
 /// The least of three runs.

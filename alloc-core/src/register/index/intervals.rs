@@ -6,19 +6,26 @@
 
 use crate::os::Extent;
 use core::cell::Cell;
+use core::hint::select_unpredictable;
+use core::iter::successors;
 use core::marker::PhantomData;
 use core::ptr;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 type Link = Option<&'static Interval>;
-/// A lane, and an address in it.
-type Point = (u16, usize);
+/// A lane, and an address in it, as one number.
+type Point = u128;
+
+fn point(lane: u16, address: usize) -> Point {
+    Point::from(lane) << usize::BITS | address as Point
+}
 
 /// A member's node in one tree.
 #[derive(Default)]
 pub struct Interval {
     children: [Cell<Link>; 2],
+    parent: Cell<Link>,
     /// Relaxed: they change only when the member is inserted, and others than the tree may read them.
     start: AtomicUsize,
     end: AtomicUsize,
@@ -26,6 +33,8 @@ pub struct Interval {
     furthest_lane: Cell<u16>,
     lane: Cell<u16>,
     height: Cell<u8>,
+    /// How many nodes its subtree has.
+    count: Cell<u32>,
 }
 
 // SAFETY: the cells are used only through the one tree that the node is in, which needs `&mut` to change them.
@@ -33,7 +42,7 @@ unsafe impl Sync for Interval {}
 
 /// The order of a tree: by lane, start, end, and the node's address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Key(u16, usize, usize, usize);
+struct Key(Point, usize, usize);
 
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
@@ -42,55 +51,79 @@ fn height(link: Link) -> u8 {
     link.map_or(0, |node| node.height.get())
 }
 
+fn count(link: Link) -> u32 {
+    link.map_or(0, |node| node.count.get())
+}
+
+fn furthest(link: Link) -> Point {
+    link.map_or(0, |node| point(node.furthest_lane.get(), node.furthest_end.get()))
+}
+
 impl Interval {
     pub fn extent(&self) -> Extent {
         Extent { start: self.start.load(Relaxed), end: self.end.load(Relaxed) }
     }
 
+    fn start(&self) -> Point {
+        point(self.lane.get(), self.start.load(Relaxed))
+    }
+
+    fn end(&self) -> Point {
+        point(self.lane.get(), self.end.load(Relaxed))
+    }
+
     fn key(&self) -> Key {
-        Key(self.lane.get(), self.extent().start, self.extent().end, ptr::from_ref(self).addr())
+        Key(self.start(), self.end.load(Relaxed), ptr::from_ref(self).addr())
+    }
+
+    /// Whether its key is the greater. The starts nearly always decide.
+    #[inline(always)]
+    fn follows(&self, key: &Key) -> bool {
+        if self.start() != key.0 { self.start() > key.0 } else { self.key() > *key }
     }
 
     fn child(&self, side: usize) -> Link {
         self.children[side].get()
     }
 
-    fn side_of(&self, key: &Key) -> usize {
-        usize::from(*key > self.key())
+    /// Its height, furthest end and count, as its children give them.
+    #[inline(always)]
+    fn summary(&self) -> (u8, Point, u32) {
+        let (left, right) = (self.child(LEFT), self.child(RIGHT));
+        let end = self.end().max(furthest(left)).max(furthest(right));
+        (1 + height(left).max(height(right)), end, 1 + count(left) + count(right))
     }
 
-    fn furthest(&self) -> Point {
-        (self.furthest_lane.get(), self.furthest_end.get())
+    fn set_furthest(&self, end: Point) {
+        self.furthest_lane.set((end >> usize::BITS) as u16);
+        self.furthest_end.set(end as usize);
     }
 
-    /// Its height and furthest end, as its children give them.
-    fn summary(&self) -> (u8, Point) {
-        let own = (1, (self.lane.get(), self.extent().end));
-        let with = |(height, furthest): (u8, Point), child: Link| {
-            child.map_or((height, furthest), |child| {
-                (height.max(child.height.get() + 1), furthest.max(child.furthest()))
-            })
-        };
-        with(with(own, self.child(LEFT)), self.child(RIGHT))
-    }
-
+    #[inline(always)]
     fn refresh(&self) {
-        let (height, (lane, end)) = self.summary();
+        let (height, end, count) = self.summary();
         self.height.set(height);
-        self.furthest_lane.set(lane);
-        self.furthest_end.set(end);
+        self.set_furthest(end);
+        self.count.set(count);
     }
 
-    /// Lifts the child on one side into this node's place, and returns it.
+    fn adopt(&'static self, side: usize, child: Link) {
+        self.children[side].set(child);
+        child.inspect(|child| child.parent.set(Some(self)));
+    }
+
+    /// Lifts the child on one side over this node, and returns it. The caller gives it its parent.
     fn rotate(&'static self, side: usize) -> &'static Self {
         let lifted = self.child(side).expect("the taller side has a child");
-        self.children[side].set(lifted.children[1 - side].replace(Some(self)));
+        self.adopt(side, lifted.child(1 - side));
+        lifted.adopt(1 - side, Some(self));
         self.refresh();
         lifted.refresh();
         lifted
     }
 
     /// Restores the balance after a change below it, and returns the new root of its subtree.
+    #[inline(always)]
     fn rebalance(&'static self) -> &'static Self {
         let (left, right) = (height(self.child(LEFT)), height(self.child(RIGHT)));
         let side = usize::from(right > left);
@@ -99,44 +132,64 @@ impl Interval {
             return self;
         };
         if height(taller.child(1 - side)) > height(taller.child(side)) {
-            self.children[side].set(Some(taller.rotate(1 - side)));
+            self.adopt(side, Some(taller.rotate(1 - side)));
         }
         self.rotate(side)
     }
 }
 
-/// A subtree's new root, and whether its height or furthest end has changed. If not, nothing above it has.
-type Changed = (Link, bool);
-
-/// Changes the subtree on a key's side of a node.
-#[inline]
-fn change_below(root: &'static Interval, key: &Key, change: impl FnOnce(Link) -> Changed) -> Changed {
-    let link = &root.children[root.side_of(key)];
-    let (child, has_changed) = change(link.get());
-    link.set(child);
-    if !has_changed {
-        return (Some(root), false);
+/// Puts a subtree in the place that `old` had under its parent.
+fn replace(root: &mut Link, parent: Link, old: &Interval, new: Link) {
+    match parent {
+        Some(parent) => parent.adopt(usize::from(parent.child(RIGHT).is_some_and(|right| ptr::eq(right, old))), new),
+        None => *root = new.inspect(|new| new.parent.set(None)),
     }
-    let before = (root.height.get(), root.furthest());
-    let root = root.rebalance();
-    (Some(root), before != (root.height.get(), root.furthest()))
 }
 
-fn insert(root: Link, new: &'static Interval, key: &Key) -> Changed {
-    root.map_or((Some(new), true), |root| change_below(root, key, |child| insert(child, new, key)))
+/// Rebalances from a node upward, until a subtree is as high and reaches as far as before. Then so does every one above.
+fn repair(root: &mut Link, mut link: Link) {
+    while let Some(node) = link {
+        let (before, parent) = ((height(link), furthest(link)), node.parent.get());
+        let top = node.rebalance();
+        if !ptr::eq(top, node) {
+            replace(root, parent, node, Some(top));
+        }
+        link = parent.filter(|_| before != (height(Some(top)), furthest(Some(top))));
+    }
 }
 
-fn remove(root: Link, old: &Interval, key: &Key) -> Changed {
-    let root = root.expect("the member is in this tree");
-    if !ptr::eq(root, old) {
-        return change_below(root, key, |child| remove(child, old, key));
+fn insert(root: &mut Link, new: &'static Interval) {
+    let (key, end) = (new.key(), new.end());
+    let (mut link, mut place) = (*root, None);
+    while let Some(node) = link {
+        node.count.set(node.count.get() + 1);
+        if furthest(link) < end {
+            node.set_furthest(end);
+        }
+        place = link;
+        link = select_unpredictable(node.follows(&key), node.child(LEFT), node.child(RIGHT));
     }
-    let Some(successor) = core::iter::successors(root.child(RIGHT), |node| node.child(LEFT)).last() else {
-        return (root.child(LEFT), true);
+    match place {
+        Some(parent) => parent.adopt(if parent.follows(&key) { LEFT } else { RIGHT }, Some(new)),
+        None => replace(root, None, new, Some(new)),
+    }
+    repair(root, place);
+}
+
+fn remove(root: &mut Link, old: &'static Interval) {
+    let (parent, left, right) = (old.parent.get(), old.child(LEFT), old.child(RIGHT));
+    let Some(successor) = left.and(successors(right, |node| node.child(LEFT)).last()) else {
+        replace(root, parent, old, left.or(right));
+        successors(parent, |node| node.parent.get()).for_each(|above| above.count.set(above.count.get() - 1));
+        return repair(root, parent);
     };
-    successor.children[RIGHT].set(remove(root.child(RIGHT), successor, &successor.key()).0);
-    successor.children[LEFT].set(root.child(LEFT));
-    (Some(successor.rebalance()), true)
+    // The successor has at most one child, so it comes out by the way above. It then stands in for the old node.
+    remove(root, successor);
+    replace(root, old.parent.get(), old, Some(successor));
+    [LEFT, RIGHT].into_iter().for_each(|side| successor.adopt(side, old.child(side)));
+    successor.height.set(old.height.get());
+    successor.set_furthest(furthest(Some(old)));
+    repair(root, Some(successor));
 }
 
 /// The ranges of a lane that start at or before one address, and end at or after another. It remembers the last
@@ -155,12 +208,12 @@ impl Query {
     }
 
     pub fn containing(lane: u16, range: Extent) -> Self {
-        Self { latest_start: (lane, range.start), earliest_end: (lane, range.end), after: Key::default() }
+        Self { latest_start: point(lane, range.start), earliest_end: point(lane, range.end), after: Key::default() }
     }
 
     /// Only those that start at or after this address.
     pub fn starting_from(self, start: usize) -> Self {
-        Self { after: Key(self.latest_start.0, start, 0, 0), ..self }
+        Self { after: Key(point((self.latest_start >> usize::BITS) as u16, start), 0, 0), ..self }
     }
 
     /// Orders two searches by how far each has come.
@@ -168,19 +221,30 @@ impl Query {
         self.after
     }
 
-    fn first_below(&self, mut link: Link) -> Link {
-        while let Some(node) = link.filter(|node| node.furthest() >= self.earliest_end) {
-            let key @ Key(lane, start, end, _) = node.key();
-            if key > self.after {
-                if let Some(found) = self.first_below(node.child(LEFT)) {
-                    return Some(found);
-                } else if (lane, start) > self.latest_start {
-                    return None;
-                } else if (lane, end) >= self.earliest_end {
-                    return Some(node);
-                }
+    /// The first node after the last that ends late enough is the answer, unless it starts too late.
+    fn first_below(&self, root: Link) -> Link {
+        let reaches = |link: Link| link.is_some() && furthest(link) >= self.earliest_end;
+        // The lowest node on the way to `after` that is that one, or has it on its right.
+        let (mut link, mut holder) = (root, None);
+        while let Some(node) = link.filter(|_| reaches(link)) {
+            if !node.follows(&self.after) {
+                link = node.child(RIGHT);
+                continue;
             }
-            link = node.child(RIGHT);
+            if node.end() >= self.earliest_end || reaches(node.child(RIGHT)) {
+                holder = link;
+            }
+            link = node.child(LEFT);
+        }
+        let mut node = holder?;
+        while node.start() <= self.latest_start {
+            if node.end() >= self.earliest_end {
+                return Some(node);
+            }
+            node = node.child(RIGHT)?;
+            while let Some(left) = node.child(LEFT).filter(|&left| reaches(Some(left))) {
+                node = left;
+            }
         }
         None
     }
@@ -220,13 +284,15 @@ impl<A: Adapter> IntervalTree<A> {
         node.lane.set(lane);
         node.children.iter().for_each(|child| child.set(None));
         node.refresh();
-        self.root = insert(self.root, node, &node.key()).0;
+        insert(&mut self.root, node);
     }
 
     /// The member is in this tree. It keeps its extent.
     pub fn remove(&mut self, member: &'static A::Member) {
         let node = Self::node_of(member);
-        self.root = remove(self.root, node, &node.key()).0;
+        let top = || successors(Some(node), |node| node.parent.get()).last();
+        debug_assert!(top().map(ptr::from_ref) == self.root.map(ptr::from_ref), "the member is in this tree");
+        remove(&mut self.root, node);
     }
 
     /// The next member that the query matches, by start and then by end.
@@ -241,17 +307,34 @@ impl<A: Adapter> IntervalTree<A> {
         core::iter::from_fn(move || self.next(&mut query))
     }
 
+    /// How many members overlap a range, which is not empty. Only those that reach in from before it are looked at.
+    pub fn count_overlapping(&self, lane: u16, range: Extent) -> usize {
+        let starting_before = |address| {
+            let (mut link, mut before) = (self.root, 0);
+            while let Some(node) = link {
+                let is_before = node.start() < point(lane, address);
+                before += if is_before { 1 + count(node.child(LEFT)) as usize } else { 0 };
+                link = node.child(if is_before { RIGHT } else { LEFT });
+            }
+            before
+        };
+        let from_before = |start| self.search(Query::containing(lane, Extent { start, end: range.start + 1 })).count();
+        starting_before(range.end) - starting_before(range.start) + range.start.checked_sub(1).map_or(0, from_before)
+    }
+
     /// Checks the order, the balance and the furthest ends, and returns how many members there are.
     pub fn validate(&self) -> usize {
-        fn count(link: Link, last: &mut Key) -> usize {
+        fn check(link: Link, last: &mut Key) -> usize {
             let Some(node) = link else { return 0 };
-            let left = count(node.child(LEFT), last);
+            let is_adopted = |child: &Interval| child.parent.get().is_some_and(|parent| ptr::eq(parent, node));
+            assert!(node.children.iter().filter_map(Cell::get).all(is_adopted), "an interval has the wrong parent");
+            let left = check(node.child(LEFT), last);
             assert!(core::mem::replace(last, node.key()) < node.key(), "an interval tree is out of order");
-            assert!(node.summary() == (node.height.get(), node.furthest()), "an interval misstates its subtree");
+            assert!(node.summary() == (height(link), furthest(link), count(link)), "an interval misstates its subtree");
             assert!(height(node.child(LEFT)).abs_diff(height(node.child(RIGHT))) <= 1, "an interval tree leans");
-            left + 1 + count(node.child(RIGHT), last)
+            left + 1 + check(node.child(RIGHT), last)
         }
-        count(self.root, &mut Key::default())
+        check(self.root, &mut Key::default())
     }
 }
 
@@ -287,6 +370,7 @@ mod tests {
             };
             expect(Query::overlapping(lane, range), &|member| member.overlaps(range));
             expect(Query::containing(lane, range), &|member| member.contains(range));
+            assert_eq!(tree.count_overlapping(lane, range), tree.search(Query::overlapping(lane, range)).count());
             let from_start = Query::overlapping(lane, range).starting_from(range.start);
             expect(from_start, &|member| member.overlaps(range) && member.start >= range.start);
         }

@@ -203,10 +203,11 @@ impl Domain {
             chunks::hold_blocks(&registry, request.range);
         }
         let found = lookup::lease_cached(&mut registry, self, request, &counted);
+        let registrations = self.usage(&registry).registrations();
         drop(registry);
         let keys = match found {
             None if request.mode.hit_only => Err(Error::new(libc::EAGAIN, "no cached region covers the range")),
-            None => miss::register(self, request, &counted),
+            None => miss::register(self, request, &counted, registrations),
             Some(keys) => Ok(keys),
         };
         Ok(Lease::counted(keys?, counted))

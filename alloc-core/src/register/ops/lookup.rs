@@ -33,7 +33,9 @@ fn find(registry: &Registry, domain: &Domain, request: &Request) -> Option<&'sta
         if mode.exact || place.needs_exact_bounds(access) {
             return tightest().find(|region| region.extent() == range);
         }
-        let mut candidates = domain.serving(registry).search(query).take(TRIES).chain(tightest());
+        let mut containing = domain.serving(registry).search(query);
+        let first = containing.next()?;
+        let mut candidates = core::iter::once(first).chain(containing).take(TRIES).chain(tightest());
         candidates.find(|region| slack::may_lease(registry, domain, region, range))
     })
 }
@@ -72,13 +74,13 @@ pub fn may_lead_to_hit(registry: &Registry, domain: &Domain, key: usize, region:
     region.life(registry).stage == Stage::Active && region.belongs_to(domain) && is_near
 }
 
-/// Retires the regions that a new one makes useless.
+/// Retires the regions that a new one makes useless. Call it before that one serves.
 pub fn supersede(registry: &mut Registry, domain: &Domain, new: &'static Region) {
     let (extent, lane) = (new.extent(), lane(new.life(registry).kind, new.access()));
     let mut query = Query::overlapping(lane, extent).starting_from(extent.start);
     // As none contains another, those that start later end later.
     while let Some(old) = domain.serving(registry).next(&mut query).filter(|old| extent.contains(old.extent())) {
-        if !ptr::eq(old, new) && old.life(registry).kind.rules().found != Found::ByChunk {
+        if old.life(registry).kind.rules().found != Found::ByChunk {
             registry.retire(old);
         }
     }

@@ -8,7 +8,7 @@ use crate::register::memory::{Place, Request};
 use crate::register::policy::budget::{self, Scope};
 use crate::register::policy::evict;
 use crate::register::policy::window::{self, Level};
-use crate::register::state::{self, CountedLease, Domain, Guard, Locked, Plan, Region, Spare, Stage};
+use crate::register::state::{self, CountedLease, Domain, Guard, Locked, Plan, Region, Spare};
 use crate::register::types::{Ends, Keys};
 use crate::span::huge_pages;
 
@@ -19,25 +19,41 @@ enum Failure {
     NoMemory,
 }
 
-/// Begins the lease, and returns its keys.
-pub fn register(domain: &'static Domain, request: &Request, lease: &CountedLease) -> Result<Keys, Error> {
+/// Begins the lease, and returns its keys. No region served the request when the domain had made `registrations`.
+pub fn register(
+    domain: &'static Domain,
+    request: &Request,
+    lease: &CountedLease,
+    registrations: u64,
+) -> Result<Keys, Error> {
     let mut backend = Backend::wait_for(domain)?;
-    evict::expire(&mut state::lock(), domain);
-    let (level, inquiry) = (Level::Window, Inquiry::default());
-    let mut miss = Miss { domain, request, lease, level, refusals: 0, inquiry, has_retried: false, waits: 0 };
-    let outcome = loop {
+    if evict::may_expire(domain) {
+        evict::expire(&mut state::lock(), domain);
+    }
+    let (level, inquiry, spare) = (Level::Window, Inquiry::default(), None);
+    let mut miss = Miss {
+        domain,
+        request,
+        lease,
+        registrations,
+        spare,
+        level,
+        refusals: 0,
+        inquiry,
+        has_retried: false,
+        waits: 0,
+    };
+    let (outcome, has_touched_others) = loop {
         let _ = backend.drain();
-        let (plan, failure) = match try_register(&backend, request, miss.level, lease) {
-            Ok(keys) => break Ok(keys),
-            Err(failed) => failed,
+        let (extent, verdict);
+        (extent, (backend, verdict)) = match miss.try_register(&backend) {
+            Ok((registry, keys)) => break (Ok(keys), miss.conclude(registry, &backend)),
+            Err((plan, failure)) => (plan.extent, miss.recover(backend, &plan, failure)?),
         };
-        let verdict;
-        (backend, verdict) = miss.recover(backend, &plan, failure)?;
         if let Err(error) = verdict {
-            break Err(room::give_up(domain, plan.extent, error));
+            break (Err(room::give_up(domain, extent, error)), false);
         }
     };
-    let has_touched_others = outcome.is_ok() && miss.conclude(&backend);
     backend.leave();
     if has_touched_others {
         do_due(Permit::ALL_BACKENDS);
@@ -51,7 +67,7 @@ static NEXT_LOOK: Isolated<Locked<u64>> = Isolated(Locked::new(0));
 /// Finds out whether the new region's domain splits mappings, if there are so many regions that it matters.
 fn look_for_hiding(mut registry: Guard, backend: &Backend, region: Extent) -> Guard {
     let (domain, most) = (backend.id.domain, budget::splitting_regions(&registry));
-    let registrations = || registry.total().stats().registrations;
+    let registrations = || registry.total().registrations();
     if domain.hides_pages(&registry).is_some()
         || registry.total().active_regions <= most
         || registrations() < *NEXT_LOOK.get(&registry)
@@ -74,6 +90,10 @@ pub(super) struct Miss<'a> {
     pub domain: &'static Domain,
     pub request: &'a Request,
     pub lease: &'a CountedLease,
+    /// The domain's count of those when the request was last looked up.
+    registrations: u64,
+    /// The record for its region.
+    spare: Option<Spare>,
     pub level: Level,
     /// How often the backend has said that it has no room.
     refusals: u32,
@@ -88,9 +108,31 @@ pub(super) struct Miss<'a> {
 pub(super) type Recovery = Result<(Backend, Result<(), Error>), Error>;
 
 impl Miss<'_> {
+    /// At most one call of the backend.
+    fn try_register(&mut self, backend: &Backend) -> Result<(Guard, Keys), (Plan, Failure)> {
+        let Self { domain, request, lease, .. } = *self;
+        self.spare = self.spare.take().or_else(Region::spare);
+        let mut registry = state::lock();
+        // Another thread may have registered it while this one waited for the mutex.
+        let registrations = domain.usage(&registry).registrations();
+        if core::mem::replace(&mut self.registrations, registrations) != registrations
+            && let Some(keys) = lookup::lease_cached(&mut registry, domain, request, lease)
+        {
+            return Ok((registry, keys));
+        }
+        let plan = window::plan(&registry, domain, request, self.level);
+        budget::check_room(&registry, domain, plan.extent)
+            .map_err(|(scope, error)| (plan, Failure::Budget(scope, error)))?;
+        let spare = self.spare.take().ok_or((plan, Failure::NoMemory))?;
+        let (mut registry, keys) = call_backend(backend, registry, spare, &plan, request, lease)
+            .map_err(|errno| (plan, Failure::Backend(errno)))?;
+        registry.count(domain, |stats| stats.misses += u64::from(plan.kind.rules().ends != Ends::ByItsOwner));
+        Ok((registry, keys))
+    }
+
     /// After a success. True if other domains may have lost regions too.
-    fn conclude(&self, backend: &Backend) -> bool {
-        let mut registry = look_for_hiding(state::lock(), backend, self.request.range);
+    fn conclude(&self, registry: Guard, backend: &Backend) -> bool {
+        let mut registry = look_for_hiding(registry, backend, self.request.range);
         self.close_inquiry(&mut registry);
         evict::enforce_budgets(&mut registry, self.domain)
     }
@@ -173,29 +215,6 @@ impl Miss<'_> {
     }
 }
 
-/// At most one call of the backend.
-fn try_register(
-    backend: &Backend,
-    request: &Request,
-    level: Level,
-    lease: &CountedLease,
-) -> Result<Keys, (Plan, Failure)> {
-    let (domain, spare) = (backend.id.domain, Region::spare());
-    let mut registry = state::lock();
-    // Another thread may have registered it while this one waited for the mutex.
-    if let Some(keys) = lookup::lease_cached(&mut registry, domain, request, lease) {
-        return Ok(keys);
-    }
-    let plan = window::plan(&registry, domain, request, level);
-    budget::check_room(&registry, domain, plan.extent)
-        .map_err(|(scope, error)| (plan, Failure::Budget(scope, error)))?;
-    let spare = spare.ok_or((plan, Failure::NoMemory))?;
-    let (mut registry, keys) = call_backend(backend, registry, spare, &plan, request, lease)
-        .map_err(|errno| (plan, Failure::Backend(errno)))?;
-    registry.count(domain, |stats| stats.misses += u64::from(plan.kind.rules().ends != Ends::ByItsOwner));
-    Ok(keys)
-}
-
 /// Registers as planned, and begins the lease.
 pub(super) fn call_backend(
     backend: &Backend,
@@ -230,11 +249,12 @@ pub(super) fn call_backend(
         registry.activate(domain, region, keys);
         registry.end_lease(lease);
     })?;
+    let is_shared = rules.found.is_shared() && !region.life(&registry).is_retired;
+    if is_shared && !request.place.needs_exact_bounds(plan.access) {
+        lookup::supersede(&mut registry, domain, region);
+    }
     registry.activate(domain, region, keys);
-    if region.life(&registry).stage == Stage::Active && rules.found.is_shared() {
-        if !request.place.needs_exact_bounds(plan.access) {
-            lookup::supersede(&mut registry, domain, region);
-        }
+    if is_shared {
         lookup::remember(&registry, domain, region, request, plan.extent);
     }
     Ok((registry, keys))

@@ -8,7 +8,7 @@ use crate::register::memory::chunks;
 use crate::register::state::{self, Guard, Locked, Queue, Region, Registry, Selection, Standing};
 use crate::register::types::{Kind, Kinds, OnFree, kinds_where};
 use crate::span::release::Policy;
-use crate::span::{Span, store};
+use crate::span::{Span, State, map, store};
 
 /// In blocks that are freed and held back, less the pages that they have shed.
 static WAITING_BYTES: Isolated<Locked<usize>> = Isolated(Locked::new(0));
@@ -90,7 +90,11 @@ pub fn forget(registry: &mut Registry, region: &'static Region) {
         registry.oldest(domain, Queue::Stranded).inspect(|next| registry.retry(next));
     }
     registry.forget(region);
-    reconsider(registry, extent);
+    // The usual eviction is of a region in a block that is in use. Spans become held only under the registry's lock.
+    let is_in_use = |span: &Span| matches!(span.state(), State::Small | State::Large) && span.extent().contains(extent);
+    if waiting_bytes(registry) > 0 || !map::span_at(extent.start).is_some_and(is_in_use) {
+        reconsider(registry, extent);
+    }
     if life.blocks_release {
         store::lock().unblock(extent);
     }

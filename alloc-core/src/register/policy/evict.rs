@@ -135,6 +135,11 @@ pub fn decay(registry: &mut Registry, domain: Option<&Domain>) {
     }
 }
 
+/// Whether [`expire`] may have work to do. It takes no lock.
+pub fn may_expire(domain: &Domain) -> bool {
+    notifier::has_news() || clock::has_come(domain.next_expiry.load(Relaxed))
+}
+
 /// Retires the regions that have been unused for the domain's idle time, or whose mappings have changed.
 pub fn expire(registry: &mut Registry, domain: &Domain) {
     notifier::hear_news(registry);

@@ -140,6 +140,11 @@ impl RegionIndex {
         self.search(Search::overlapping(selection, range))
     }
 
+    pub fn count(&self, selection: Selection, range: Extent) -> usize {
+        let Search { trees, .. } = Search::overlapping(selection, range);
+        set_bits(trees & self.occupied).map(|tree| self.trees[tree].count_overlapping(0, range)).sum()
+    }
+
     /// Each tree's first region over a range.
     fn firsts(&self, selection: Selection, range: Extent) -> impl Iterator<Item = (usize, &'static Region)> {
         let Search { trees, fresh, .. } = Search::overlapping(selection, range);

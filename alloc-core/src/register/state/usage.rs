@@ -62,6 +62,10 @@ impl Usage {
         self.small_page_bytes + self.huge_page_bytes
     }
 
+    pub fn registrations(&self) -> u64 {
+        self.events.registrations
+    }
+
     /// Without the limits, and without the hits that took no lock.
     pub fn stats(&self) -> DomainStats {
         DomainStats {
