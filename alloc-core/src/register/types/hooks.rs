@@ -37,9 +37,10 @@ impl Hooks {
     /// Returns the region's data.
     pub(in crate::register) fn call_register(&self, keys: &Keys, access: Access) -> Result<*mut c_void, i32> {
         let mut data = ptr::null_mut();
-        // SAFETY: promised to `Domain::set_hooks`; the caller holds the domain's backend mutex.
-        self.on_register
-            .map_or(Ok(()), |hook| call(|| unsafe { hook(self.context, keys, access.bits(), &mut data) }))?;
+        if let Some(hook) = self.on_register {
+            // SAFETY: promised to `Domain::set_hooks`; the caller holds the domain's backend mutex.
+            call(|| unsafe { hook(self.context, keys, access.bits(), &mut data) })?;
+        }
         Ok(data)
     }
 
