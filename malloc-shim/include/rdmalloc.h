@@ -44,7 +44,15 @@ enum {
     RDMALLOC_DEFER = 1,      /* only calls that name the domain call its backend */
     RDMALLOC_BACKGROUND = 2, /* rdmalloc's own thread may call the backend; implied for verbs */
     RDMALLOC_NOTIFIER = 4,   /* cache the program's private anonymous mappings, through userfaultfd */
-    RDMALLOC_ON_DEMAND = 8   /* verbs only: regions that pin nothing */
+    RDMALLOC_ON_DEMAND = 8,  /* verbs only: regions that pin nothing */
+    /* The backend refuses regions that share a page, as cudaHostRegister does, and is never asked for any. A miss
+     * registers all of a large block, a span of small blocks, an adopted range, a data segment or the calling thread's
+     * stack. Hits take a lock, except in pools. A lease with only local rights takes whatever region is there, and
+     * freed small blocks are reused under such a region as with RDMALLOC_REUSE_KEEP. An acquire fails with EBUSY if it
+     * shares a page with a leased region, or a pool's, that cannot serve it: one that is exact or retired, has other
+     * remote rights or ordering, or covers only part of it. Local leases on the heap, pools, static data and the
+     * thread's stack do not do that to one another, unless a budget has cut a region short. */
+    RDMALLOC_NO_OVERLAP = 16
 };
 
 /* rdmalloc_options.idle_ns */

@@ -1,4 +1,5 @@
-// rdmalloc for C++17: domains, leases and pools that own their handles. rdmalloc.h has each call's contract.
+// rdmalloc for C++17: domains, leases, pools and adopted ranges that own their handles. rdmalloc.h has each call's
+// contract.
 //
 // A call that can fail has two forms, as in <filesystem>. One takes a std::error_code, which it sets to the errno
 // value or clears; rdmalloc_last_error() then names the cause. The other throws a std::system_error with both, or
@@ -50,6 +51,7 @@ template <class Struct> struct sized : Struct {
 
 using options = detail::sized<rdmalloc_options>;
 using hooks = detail::sized<rdmalloc_hooks>;
+using adopt_options = detail::sized<rdmalloc_adopt_options>;
 using pool_options = detail::sized<rdmalloc_pool_options>;
 
 // Keeps a region registered until it is destroyed. An empty lease has zero keys.
@@ -238,6 +240,43 @@ class domain {
     }
 
     rdmalloc_domain *handle_ = nullptr;
+};
+
+// A range of yours that every domain caches until this is destroyed. Destroy it after its leases and pools, and before
+// its memory. If it cannot be disowned then, it stays adopted; so with RDMALLOC_DEFER, call disown() until it succeeds.
+class [[nodiscard]] adopted {
+  public:
+    adopted() noexcept = default;
+    adopted(const void *addr, std::size_t length, const rdmalloc_adopt_options &with = adopt_options()) : start_(addr) {
+        detail::check(rdmalloc_adopt(addr, length, &with));
+    }
+    // After an error it is empty.
+    adopted(const void *addr, std::size_t length, const rdmalloc_adopt_options &with, std::error_code &error) noexcept
+        : start_(detail::report(rdmalloc_adopt(addr, length, &with), error) ? addr : nullptr) {}
+    adopted(adopted &&other) noexcept : start_(other.detach()) {}
+    adopted &operator=(adopted other) noexcept {
+        std::swap(start_, other.start_);
+        return *this;
+    }
+    ~adopted() { try_disown(); }
+
+    // Leaves it empty, or after an error still adopted.
+    void disown() { detail::check(try_disown()); }
+    void disown(std::error_code &error) noexcept { detail::report(try_disown(), error); }
+
+    explicit operator bool() const noexcept { return start_ != nullptr; }
+    const void *get() const noexcept { return start_; }
+    // Leaves it empty, and rdmalloc_disown to the caller.
+    [[nodiscard]] const void *detach() noexcept { return std::exchange(start_, nullptr); }
+
+  private:
+    int try_disown() noexcept {
+        int status = start_ ? rdmalloc_disown(start_) : 0;
+        if (!status) start_ = nullptr;
+        return status;
+    }
+
+    const void *start_ = nullptr;
 };
 
 // Memory that is born registered, for any std::pmr container. Containers keep its address, so it cannot move.

@@ -29,6 +29,9 @@ bitflags::bitflags! {
         const EXACT = 1;
         /// A hit, or an error of the kind `WouldBlock`. It never calls or waits for the backend.
         const TRY = 2;
+        /// A region with more rights may serve, so the key may open more to a peer than was asked. A miss registers
+        /// what was asked. [`Access::RELAXED_ORDERING`] is no right, and must still match.
+        const AT_LEAST = 8;
     }
 }
 
@@ -46,10 +49,14 @@ impl Access {
 }
 
 impl Mode {
-    pub(crate) fn to_core(self) -> Result<register::Mode> {
+    /// The core takes [`AT_LEAST`](Self::AT_LEAST) with the rights.
+    pub(crate) fn to_core(self, access: Access) -> Result<(register::Access, register::Mode)> {
+        let access = access.to_core()?;
         if Self::from_bits(self.bits()).is_none() {
             return Err(Error::new(libc::EINVAL, "the mode has unknown bits"));
         }
-        Ok(register::Mode { exact: self.contains(Self::EXACT), hit_only: self.contains(Self::TRY), loose: false })
+        let mode =
+            register::Mode { exact: self.contains(Self::EXACT), hit_only: self.contains(Self::TRY), loose: false };
+        Ok((if self.contains(Self::AT_LEAST) { access.or_more() } else { access }, mode))
     }
 }

@@ -162,7 +162,7 @@ impl Domain {
         mode: Mode,
     ) -> Result<Lease<'static>> {
         if !mode.difference(Mode::TRY).is_empty() {
-            return self.lease_exactly(address, length, access, mode).map(Lease::new);
+            return self.lease_in_mode(address, length, access, mode).map(Lease::new);
         }
         let door = register::Mode { hit_only: mode.contains(Mode::TRY), ..register::Mode::default() };
         let convert = |answer: std::result::Result<_, _>| answer.map(Lease::new).map_err(Error::from_core);
@@ -171,8 +171,9 @@ impl Domain {
 
     /// Its type is not the caller's, so its result has a place of its own, and a hit's stays in registers.
     #[inline(never)]
-    fn lease_exactly(&self, address: *const u8, length: usize, access: Access, mode: Mode) -> Result<register::Lease> {
-        self.core().acquire_with(address, length, access.to_core()?, mode.to_core()?).map_err(Error::from_core)
+    fn lease_in_mode(&self, address: *const u8, length: usize, access: Access, mode: Mode) -> Result<register::Lease> {
+        let (access, mode) = mode.to_core(access)?;
+        self.core().acquire_with(address, length, access, mode).map_err(Error::from_core)
     }
 }
 

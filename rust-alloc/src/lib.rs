@@ -35,6 +35,7 @@
 //! | keep data on each region, and tell peers when it ends | [`Hooks`] |
 //! | wake an event loop for a domain's work | [`Domain::progress_fd`] |
 //! | allocate from memory that is registered once | a [`Pool`] |
+//! | cache a shared segment, or a GPU's memory | [`Adopted`] |
 //! | look inside, or tune | [`inspect`] and [`settings`] |
 //!
 //! If rdmalloc is not the global allocator, all of it stays correct, and [`is_live`] says that nothing
@@ -54,6 +55,7 @@
 #![warn(missing_docs, missing_debug_implementations, clippy::missing_errors_doc, clippy::missing_panics_doc)]
 #![allow(clippy::result_large_err, reason = "an error gives back what the call took, and must not allocate to do so")]
 
+mod adopted;
 pub mod buffer;
 #[cfg(feature = "override")]
 mod c_malloc;
@@ -70,6 +72,7 @@ mod startup;
 #[cfg(feature = "rdma-sys")]
 pub mod verbs;
 
+pub use adopted::{AdoptOptions, Adopted, AdoptedInfo};
 pub use buffer::{Exposed, InFlight, MultiRegistered, Part, Registered};
 #[cfg(feature = "override")]
 pub use c_malloc::watches_verbs;

@@ -235,3 +235,26 @@ CASE(a_pool_serves_a_second_domain_and_shrinks) {
     }
     EXPECT(eager.trim() == 2 * MIB && one.live + two.live == 0);
 }
+
+CASE(an_adopted_range_is_disowned_once) {
+    using rdmalloc::adopted;
+    static_assert(!std::is_copy_constructible_v<adopted> && std::is_nothrow_move_assignable_v<adopted>);
+    counter device;
+    domain in = device.open();
+    char *segment = map_pages(nullptr, MIB);
+    std::error_code error;
+    {
+        adopted first(segment, MIB), moved = std::move(first);
+        EXPECT(!first && moved.get() == segment);
+        EXPECT(throws(errc::file_exists, "adopted", [&] { adopted again(segment, 1); }));
+        EXPECT(!adopted(segment, 1, rdmalloc::adopt_options(), error) && error == errc::file_exists);
+        lease held = in.acquire(segment, 9, RDMALLOC_REMOTE_READ);
+        EXPECT_EQ(in.acquire(segment + 99, 9, 0, RDMALLOC_ACQUIRE_AT_LEAST).keys().lkey, held.keys().lkey);
+        moved.disown(error);
+        EXPECT(moved && error == errc::device_or_resource_busy);
+    }
+    EXPECT(device.made == 1 && device.live == 0);
+    adopted again(segment, MIB);
+    again.disown();
+    EXPECT(!again);
+}

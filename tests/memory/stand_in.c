@@ -1,6 +1,5 @@
 #include "stand_in.h"
 
-#include <stdbool.h>
 #include <stdlib.h>
 
 static struct stand_in device;
@@ -38,6 +37,17 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
 
 struct ibv_mr *(ibv_reg_mr)(struct ibv_pd *pd, void *addr, size_t length, int access) {
     return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
+}
+
+struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int file,
+                                 int access) {
+    /* What the kernel refuses. */
+    if (offset % 4096 != iova % 4096 || access & IBV_ACCESS_ON_DEMAND) abort();
+    struct ibv_mr *mr = ibv_reg_mr_iova2(pd, (void *)(uintptr_t)iova, length, iova, access);
+    device.regions[mr->lkey].is_dmabuf = true;
+    device.regions[mr->lkey].file = file;
+    device.regions[mr->lkey].offset = offset;
+    return mr;
 }
 
 int ibv_dereg_mr(struct ibv_mr *mr) {

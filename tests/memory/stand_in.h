@@ -4,6 +4,7 @@
 #define STAND_IN_H
 
 #include <infiniband/verbs.h>
+#include <stdbool.h>
 
 struct stand_in {
     struct verbs_context context;
@@ -16,6 +17,9 @@ struct stand_in {
     struct {
         struct ibv_mr mr;
         unsigned access;
+        bool is_dmabuf;
+        int file;
+        uint64_t offset;
     } regions[4096];
     _Atomic size_t registrations, live;
 };

@@ -38,7 +38,7 @@ pub use inspect::{RegionInfo, heap_stats, query, regions, spans, stats, total_st
 pub use memory::chunks::Pool;
 pub use ops::{FrontDoor, Lease, invalidate, make_room, retire};
 pub(crate) use sources::prepare_for_fork;
-pub use sources::{Foreign, adopt, disown, query_adopted};
+pub use sources::{Foreign, abandon_adopted, adopt, disown, query_adopted};
 pub use state::Domain;
 pub(crate) use trim::apply_settings;
 pub use trim::trim;

@@ -20,6 +20,9 @@ impl Domain {
         if options.flags.on_demand && !device.pinning.is_on_demand() {
             return Err(Error::new(libc::ENOTSUP, "only a verbs domain has on-demand paging"));
         }
+        if options.flags.on_demand && options.flags.no_overlap {
+            return Err(Error::new(libc::EINVAL, "a domain cannot both page on demand and forbid overlaps"));
+        }
         if options.max_region_length != 0 {
             device.max_region_length = device.max_region_length.min(options.max_region_length);
             if let Pinning::OnDemand { implicit } = &mut device.pinning {

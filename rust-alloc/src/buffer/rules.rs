@@ -299,3 +299,27 @@
 //!     drop(descriptor);
 //! }
 //! ```
+//! Only `unsafe` code can vouch for a range's pages.
+//! ```compile_fail,E0133
+//! fn rule(memory: &'static [u8]) {
+//!     rdmalloc::Adopted::new(memory, rdmalloc::AdoptOptions::new());
+//! }
+//! ```
+//! Its identity function borrows nothing, as an adoption may be leaked,
+//! ```compile_fail,E0373
+//! fn rule(number: u64) -> rdmalloc::AdoptOptions {
+//!     rdmalloc::AdoptOptions::new().identity(|_| Ok(number))
+//! }
+//! ```
+//! and several threads may call it at once.
+//! ```compile_fail,E0277
+//! fn rule(number: std::cell::Cell<u64>) -> rdmalloc::AdoptOptions {
+//!     rdmalloc::AdoptOptions::new().identity(move |_| Ok(number.get()))
+//! }
+//! ```
+//! It owns its dma-buf, which could otherwise be closed under it.
+//! ```compile_fail,E0308
+//! fn rule(file: std::os::fd::BorrowedFd<'_>) -> rdmalloc::AdoptOptions {
+//!     rdmalloc::AdoptOptions::new().dmabuf(file, 0)
+//! }
+//! ```

@@ -74,7 +74,7 @@ pub unsafe trait Backend: Send + 'static {
 }
 
 /// A box whose contents the core uses while it moves.
-pub(super) struct Boxed<B>(*mut B);
+pub(crate) struct Boxed<B>(*mut B);
 
 impl<B> Boxed<B> {
     pub fn new(contents: B) -> Self {
@@ -91,12 +91,12 @@ unsafe impl<B: Send> Send for Boxed<B> {}
 
 impl<B> Drop for Boxed<B> {
     fn drop(&mut self) {
-        // SAFETY: it came from a box, and a domain drops its owner only once it is closed.
+        // SAFETY: it came from a box, which is dropped only once the core has done with it.
         drop(unsafe { Box::from_raw(self.0) });
     }
 }
 
-pub(super) fn status_of(call: impl FnOnce() -> io::Result<()>) -> c_int {
+pub(crate) fn status_of(call: impl FnOnce() -> io::Result<()>) -> c_int {
     use io::ErrorKind::{OutOfMemory, QuotaExceeded, StorageFull, WouldBlock};
     // The error may be the user's, so it is dropped where a panic is caught.
     let errno_of = |error: io::Error| match (error.raw_os_error(), error.kind()) {

@@ -7,6 +7,7 @@ mod options;
 mod verbs;
 
 pub use backend::Backend;
+pub(crate) use backend::{Boxed, status_of};
 pub use hooks::Hooks;
 pub(crate) use hooks::RegionData;
 pub(crate) use options::or_default;

@@ -98,6 +98,7 @@ pub struct Options {
     background: bool,
     notifier: bool,
     on_demand: bool,
+    no_overlap: bool,
 }
 
 impl Options {
@@ -144,11 +145,18 @@ impl Options {
         Self { on_demand, ..self }
     }
 
+    /// For a backend that refuses regions that share a page, as `cudaHostRegister` does. A miss then registers a whole
+    /// block, span or stack, and a local lease takes whatever region is there. An acquire fails with EBUSY if it shares a
+    /// page with a leased region that cannot serve it, such as an exact one.
+    pub const fn no_overlap(self, no_overlap: bool) -> Self {
+        Self { no_overlap, ..self }
+    }
+
     pub(super) fn to_core(self) -> Result<register::Options> {
-        let Self { reuse, limits, max_region_length, defer, background, notifier, on_demand } = self;
+        let Self { reuse, limits, max_region_length, defer, background, notifier, on_demand, no_overlap } = self;
         Ok(register::Options {
             reuse: reuse.map(Reuse::to_core),
-            flags: register::Flags { defer, background, notifier, on_demand },
+            flags: register::Flags { defer, background, notifier, on_demand, no_overlap },
             limits: limits.to_core()?,
             max_region_length: or_default(max_region_length, "max_region_length is 0, so nothing could be registered")?,
         })

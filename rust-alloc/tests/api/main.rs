@@ -1,5 +1,6 @@
 //! The crate's interface, with rdmalloc as the global allocator.
 
+mod adopted;
 mod attached_pools;
 mod buffers;
 mod cancellation;

@@ -1,7 +1,6 @@
 /* Adopted memory that a device really moves data through. */
-#include "rig.h"
+#include "adopting.h"
 
-#include <sys/mman.h>
 #include <sys/shm.h>
 #include <unistd.h>
 
@@ -85,4 +84,22 @@ CASE(new_pages_under_a_new_identity_are_what_the_device_sees) {
         EXPECT_EQ(stats_of(rig).regions, 1);
         map_memfd(segment, MIB);
     }
+}
+
+CASE(neighbours_transfer_through_regions_that_do_not_overlap) {
+    struct rig rig = OPEN_RIG(.flags = RDMALLOC_NO_OVERLAP);
+    static char in_bss[5000];
+    char on_stack[5000];
+    FOR_EACH_SIZE(size) {
+        char *block = malloc(size), *neighbour = malloc(size);
+        rdmalloc_lease lease = lease_of(rig, neighbour, size, 0);
+        expect_transfers(rig, block, size);
+        free(neighbour);
+        expect_transfers(rig, block, size);
+        rdmalloc_release(&lease);
+        free(block);
+        malloc_trim(0);
+    }
+    expect_transfers(rig, in_bss, sizeof in_bss);
+    expect_transfers(rig, on_stack, sizeof on_stack);
 }

@@ -1,14 +1,8 @@
 /* Adopted memory: what is registered for it, and when. Most of it is PROT_NONE, so a touch would end the case. */
+#include "adopting.h"
 #include "ledger.h"
 
 #include <stdatomic.h>
-#include <sys/mman.h>
-
-static char *inaccessible(size_t length) {
-    char *start = mmap(NULL, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    EXPECT(start != MAP_FAILED);
-    return start;
-}
 
 static char *adopted(size_t length, const rdmalloc_adopt_options *options) {
     char *start = inaccessible(length);

@@ -52,7 +52,6 @@ struct rig {
 
 #define OPTIONS(...) (&(rdmalloc_options){.size = sizeof(rdmalloc_options), __VA_ARGS__})
 #define POOL_OPTIONS(...) (&(rdmalloc_pool_options){.size = sizeof(rdmalloc_pool_options), __VA_ARGS__})
-#define ADOPT_OPTIONS(...) (&(rdmalloc_adopt_options){.size = sizeof(rdmalloc_adopt_options), __VA_ARGS__})
 #define OPEN_RIG(...) open_rig(OPTIONS(__VA_ARGS__))
 struct rig open_rig(const rdmalloc_options *options);
 rdmalloc_domain_stats stats_of(struct rig rig);

@@ -50,6 +50,15 @@ contains
     on_retire = 0
   end function
 
+  integer(c_int) function identify(context, addr, identity) bind(c)
+    type(c_ptr), value :: context, addr
+    integer(c_int64_t), intent(out) :: identity
+    integer, pointer :: number
+    call c_f_pointer(context, number)
+    identity = number
+    identify = merge(0, 1, c_associated(addr))
+  end function
+
   integer(c_int) function count_region(context, region) bind(c)
     type(c_ptr), value :: context
     type(rdmalloc_region_info), intent(in) :: region
@@ -78,6 +87,7 @@ program calls
   call strings()
   call leases()
   call pools()
+  call adopting()
   call others()
   call peers()
   call expect(rdmalloc_domain_close(domain) == 0, 'close')
@@ -162,6 +172,26 @@ contains
     call rdmalloc_release(clone)
     call expect(rdmalloc_domain_progress_fd(domain, fd) == 0, 'the descriptor')
     call expect(fd > 2, 'its number')
+  end subroutine
+
+  subroutine adopting()
+    real(c_double), save, target :: table(n)
+    type(rdmalloc_adopt_options) :: found
+    type(rdmalloc_lease) :: lease
+    integer :: before, round
+    before = made
+    call expect(rdmalloc_adopt(c_loc(table), bytes, rdmalloc_adopt_options(tag=7, identity=c_funloc(identify), &
+                                                                           context=c_loc(context))) == 0, 'adopt')
+    call expect(rdmalloc_query_adopted(c_loc(table(n)), 8_c_size_t, found) == 0, 'query adopted')
+    do round = 0, 3
+      context = round/2
+      call expect(rdmalloc_acquire_with(domain, c_loc(table), bytes, 0, RDMALLOC_ACQUIRE_AT_LEAST, lease) == 0, 'hit')
+      call rdmalloc_release(lease)
+    end do
+    call expect(found%tag == 7 .and. made == before + 2, 'a region for each identity')
+    call expect(rdmalloc_disown(c_loc(table)) == 0, 'disown')
+    call expect(rdmalloc_adopt(c_loc(table), bytes) == 0, 'adopt with no options')
+    call expect(rdmalloc_disown(c_loc(table)) == 0, 'disown again')
   end subroutine
 
   subroutine others()

@@ -4,5 +4,7 @@ pub mod adopted;
 pub mod chunks;
 pub mod notifier;
 mod place;
+mod stack;
 
 pub use place::{Place, Request, find_static_data};
+pub use stack::Stack;

@@ -2,6 +2,7 @@
 
 use super::adopted::Adopted;
 use super::chunks::{Block, Chunk};
+use super::stack::Stack;
 use crate::os::image::{self, Segments};
 use crate::os::{Extent, Isolated, KIB, Once, SLICE};
 use crate::register::types::{Access, Kinds, Mode, Pinning, Trust, kinds_where};
@@ -49,6 +50,8 @@ pub enum Place {
     Static(Extent),
     /// Within one adopted range.
     Adopted(Adopted),
+    /// On the calling thread's stack. Only a domain whose regions must not overlap tells this from unknown memory.
+    Stack(Stack),
     /// In mappings of the program's that the notifier has just vouched for.
     Watched,
     /// Not known to be stable: a stack, a mapping of the program's, a range across blocks.
@@ -94,7 +97,7 @@ impl Place {
                 block.hold();
                 true
             }
-            Place::NewChunk | Place::Static(_) | Place::Adopted(_) | Place::Watched => true,
+            Place::NewChunk | Place::Static(_) | Place::Adopted(_) | Place::Stack(_) | Place::Watched => true,
             Place::Unknown => false,
         }
     }
@@ -109,7 +112,7 @@ impl Place {
             Place::Adopted(_) => kinds_where!(rules => matches!(rules.trust, Trust::Owned) || !rules.found.is_shared()),
             Place::Watched => kinds_where!(rules => matches!(rules.trust, Trust::Vouched)),
             Place::Unknown => kinds_where!(rules => matches!(rules.trust, Trust::Anywhere)),
-            Place::NewChunk => Kinds::default(),
+            Place::NewChunk | Place::Stack(_) => Kinds::default(),
         }
     }
 
@@ -127,12 +130,8 @@ impl Place {
             Place::Pooled(block) => block.extent().start,
             Place::Large(..) => range.start & !(SLICE - 1),
             Place::Adopted(adopted) => (range.start & !(SLICE - 1)).max(adopted.adoption.extent().start),
-            Place::NewChunk | Place::Static(_) | Place::Watched | Place::Unknown => {
-                if access.is_remote() {
-                    range.start
-                } else {
-                    range.start & !(4 * KIB - 1)
-                }
+            Place::NewChunk | Place::Static(_) | Place::Stack(_) | Place::Watched | Place::Unknown => {
+                if access.is_remote() { range.start } else { range.start & !(4 * KIB - 1) }
             }
         }
     }

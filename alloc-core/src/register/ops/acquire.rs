@@ -7,7 +7,7 @@ use crate::heap::checked;
 use crate::os::{Error, Extent, GIB, Limit};
 use crate::register::hazard::ThreadSlot;
 use crate::register::memory::adopted::Visit;
-use crate::register::memory::{Place, Request, chunks, notifier};
+use crate::register::memory::{Place, Request, Stack, chunks, notifier};
 use crate::register::state::{self, Adoption, CountedLease, Domain, Setup};
 use crate::register::types::{Access, Mode};
 use crate::span::{holder, map};
@@ -172,7 +172,7 @@ impl Domain {
     #[inline(never)]
     pub(in crate::register) fn acquire_counted(&'static self, request: Request) -> Result<Lease, Error> {
         let (setup, regions) = self.check_request(&request)?;
-        let request = &with_notifier(request, &setup)?;
+        let request = &look_closer(request, &setup)?;
         if !request.place.try_hold() && !holder::hold(request.range) {
             return Err(Error::NO_MEMORY);
         }
@@ -191,7 +191,12 @@ impl Domain {
             Place::NewChunk | Place::Static(_) | Place::Watched if setup.shares_memlock => {
                 self.by_slice.prepare(request.range)
             }
-            Place::Pooled(_) | Place::NewChunk | Place::Static(_) | Place::Watched | Place::Unknown => {}
+            Place::Pooled(_)
+            | Place::NewChunk
+            | Place::Static(_)
+            | Place::Stack(_)
+            | Place::Watched
+            | Place::Unknown => {}
         }
         let larger_table = self.by_hash.prepare(regions);
         let counted = CountedLease::new().ok_or(Error::NO_MEMORY)?;
@@ -226,10 +231,14 @@ impl Domain {
     }
 }
 
-/// Has the notifier vouch for unknown memory, if it can.
-fn with_notifier(request: Request, setup: &Setup) -> Result<Request, Error> {
+/// Finds out more about unknown memory, if the domain has a use for that.
+fn look_closer(request: Request, setup: &Setup) -> Result<Request, Error> {
     if !matches!(request.place, Place::Unknown) || request.is_local_on_demand(setup.device.pinning) {
         return Ok(request);
+    }
+    let may_share = setup.flags.no_overlap && !request.access.is_remote() && !request.mode.exact && !request.mode.loose;
+    if let Some(stack) = may_share.then(|| Stack::around(request.range)).flatten() {
+        return Ok(Request { place: Place::Stack(stack), ..request });
     }
     // An on-demand key would open whatever is mapped there next, before the news had come.
     let may_watch = setup.flags.notifier && !request.mode.exact && !setup.device.pinning.is_on_demand();

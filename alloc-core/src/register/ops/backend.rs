@@ -193,7 +193,16 @@ pub fn find_out_if_hiding(id: DomainId, range: Extent) {
         let stage = region.life(registry).stage;
         region.belongs_to(id.domain) && !matches!(stage, Stage::Unused | Stage::Registering | Stage::Deregistering)
     };
-    let found = registry.regions().overlapping(Selection::ALL, range).find(|region| is_registered(&registry, region));
+    // A backend may register a device's memory in another way than the heap.
+    let is_typical = |region: &&Region| {
+        let options = region.adoption().map(|adoption| adoption.options(&registry));
+        options.is_none_or(|options| options.tag == 0 && options.dmabuf.is_none())
+    };
+    let found = registry
+        .regions()
+        .overlapping(Selection::ALL, range)
+        .filter(is_typical)
+        .find(|region| is_registered(&registry, region));
     let Some((region, keys)) = found.map(|region| (region, region.keys(&registry))) else { return };
     drop(registry);
     // Without /proc, assume the worse.

@@ -11,6 +11,7 @@ use super::room::{self, Amount};
 use crate::os::{Error, Extent, Limit, pages};
 use crate::register::memory::{Place, Request};
 use crate::register::policy::budget::{self, Scope};
+use crate::register::policy::tiles;
 use crate::register::policy::window::{self, Level};
 use crate::register::state::{self, Guard, Plan, Region, Registry};
 
@@ -95,9 +96,11 @@ impl Miss<'_> {
         let place = if matches!(self.request.place, Place::NewChunk) { Place::Unknown } else { self.request.place };
         let request = Request { range: self.first_pages(pages), place, ..*self.request };
         let Some(spare) = Region::spare() else { return false };
-        let registry = state::lock();
+        let mut registry = state::lock();
         let plan = window::plan(&registry, self.domain, &request, Level::Literal);
-        if budget::check_room(&registry, self.domain, plan.extent).is_err() {
+        if budget::check_room(&registry, self.domain, plan.extent).is_err()
+            || tiles::make_way(&mut registry, self.domain, plan.extent) != Ok(false)
+        {
             return false;
         }
         let end_lease = |(mut registry, _): (Guard, _)| registry.end_lease(self.lease);

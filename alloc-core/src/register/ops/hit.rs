@@ -35,14 +35,15 @@ pub(super) fn try_small(domain: &Domain, start: usize, length: usize, access_bit
     try_region(domain, thread, region, range, access_bits, || region.gate.admits(thread.user())).or_retract(thread)
 }
 
-/// Every other hit: in a pool or static data, with other rights than the slice's region has, in an adopted range that
-/// shares its slice or has an identity to check, by a thread that is new to the region, or beside leases that the thread holds already.
+/// Every other hit: in a pool or static data, with other rights than the slice's region has, in an adopted range
+/// that shares its slice or has an identity to check, by a thread that is new to the region, or beside leases that the
+/// thread holds already.
 pub(super) fn search(domain: &Domain, range: Extent, place: Place, access: Access) -> Option<Lease> {
     let first = match place {
         Place::Large(..) | Place::Adopted(_) => domain.by_slice.get(range.start),
         Place::Pooled(block) => block.chunk.region_in(domain),
         Place::Small(..) | Place::Static(_) => None,
-        Place::NewChunk | Place::Watched | Place::Unknown => return None,
+        Place::NewChunk | Place::Stack(_) | Place::Watched | Place::Unknown => return None,
     };
     let candidates = first.into_iter().chain(domain.by_hash.candidates(place.hash_key(range, access)));
     let candidates = candidates.chain(core::iter::once_with(|| domain.implicit.get()).flatten());

@@ -4,7 +4,7 @@ use crate::heap::checked;
 use crate::os::{Extent, SLICE};
 use crate::register::index::Query;
 use crate::register::memory::{Place, Request};
-use crate::register::policy::slack;
+use crate::register::policy::{slack, tiles};
 use crate::register::state::{CountedLease, Domain, Region, Registry, Stage, lane};
 use crate::register::types::{Found, Keys, Kinds, kinds_where};
 use core::ptr;
@@ -24,6 +24,9 @@ fn find(registry: &Registry, domain: &Domain, request: &Request) -> Option<&'sta
     /// How many regions with too much slack are passed over.
     const TRIES: usize = 8;
     let Request { range, place, access, mode } = *request;
+    if domain.setup(registry).flags.no_overlap && !mode.exact {
+        return tiles::find(registry, domain, request);
+    }
     let kinds = domain.kinds(registry).and(place.trusted_kinds());
     let kinds = if mode.exact { kinds.except(SHARED) } else { kinds.and(SHARED) };
     access.met_by().flat_map(|rights| kinds.iter().map(move |kind| lane(kind, rights))).find_map(|lane| {
@@ -45,6 +48,7 @@ pub fn remember(registry: &Registry, domain: &Domain, region: &'static Region, r
     let has_identity = || region.adoption().is_some_and(|adoption| adoption.options(registry).identity.is_some());
     match region.life(registry).kind.rules().found {
         Found::Never | Found::WhenUnleased | Found::UnderLock | Found::ByChunk => return,
+        _ if domain.setup(registry).flags.no_overlap => return,
         Found::ByDomain => return domain.implicit.set(region),
         // Outside the heap, the executable and adopted ranges, a hit takes the lock.
         Found::BySlice | Found::ByHash if matches!(request.place, Place::Watched | Place::Unknown) => return,

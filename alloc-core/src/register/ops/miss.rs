@@ -6,8 +6,8 @@ use super::{Backend, Permit, do_due, find_out_if_hiding, lookup, reuse};
 use crate::os::{Error, Extent, Isolated, Limit, clock, limits, pages};
 use crate::register::memory::{Place, Request};
 use crate::register::policy::budget::{self, Scope};
-use crate::register::policy::evict;
 use crate::register::policy::window::{self, Level};
+use crate::register::policy::{evict, tiles};
 use crate::register::state::{self, CountedLease, Domain, Guard, Locked, Plan, Region, Spare};
 use crate::register::types::{Ends, Keys};
 use crate::span::huge_pages;
@@ -17,6 +17,8 @@ enum Failure {
     Budget(Scope, Error),
     Backend(i32),
     NoMemory,
+    /// Regions that it must not overlap have been retired, or for this reason cannot be.
+    Overlap(Option<Error>),
 }
 
 /// Begins the lease, and returns its keys. No region served the request when the domain had made `registrations`.
@@ -120,7 +122,13 @@ impl Miss<'_> {
         {
             return Ok((registry, keys));
         }
-        let plan = window::plan(&registry, domain, request, self.level);
+        let plan = match domain.setup(&registry).flags.no_overlap {
+            true => tiles::plan(&registry, domain, request, self.level),
+            false => window::plan(&registry, domain, request, self.level),
+        };
+        if let outcome @ (Ok(true) | Err(_)) = tiles::make_way(&mut registry, domain, plan.extent) {
+            return Err((plan, Failure::Overlap(outcome.err())));
+        }
         budget::check_room(&registry, domain, plan.extent)
             .map_err(|(scope, error)| (plan, Failure::Budget(scope, error)))?;
         let spare = self.spare.take().ok_or((plan, Failure::NoMemory))?;
@@ -143,6 +151,14 @@ impl Miss<'_> {
         let is_unmapped = || matches!(self.request.place, Place::Unknown) && !pages::is_mapped(self.request.range);
         match failure {
             Failure::NoMemory => Ok((backend, Err(Error::NO_MEMORY))),
+            Failure::Overlap(None) => Ok((backend, Ok(()))),
+            Failure::Overlap(Some(error)) if core::mem::replace(&mut self.has_retried, true) => {
+                Ok((backend, Err(error)))
+            }
+            Failure::Overlap(Some(_)) => {
+                state::lock().retry_stranded(self.domain);
+                Ok((backend, Ok(())))
+            }
             Failure::Backend(errno) if !room::is_lacking(errno) && errno != libc::EINVAL => {
                 Ok((backend, self.ask_literally(plan, errno)))
             }
@@ -187,8 +203,9 @@ impl Miss<'_> {
 
     /// For a refusal that is not about room: the wider range or the local write that we added may be its cause.
     pub fn ask_literally(&mut self, plan: &Plan, errno: i32) -> Result<(), Error> {
-        self.level = Level::Literal;
+        let was_literal = core::mem::replace(&mut self.level, Level::Literal) == Level::Literal;
         match (plan.kind.rules().ends, errno) {
+            (Ends::WithItsLease, _) if plan.kind.rules().found.is_shared() && !was_literal => Ok(()),
             (Ends::WhenEvicted, _) => Ok(()),
             (Ends::WithItsLease | Ends::ByItsOwner, libc::EPERM) if limits::memlock() == Some(0) => {
                 Err(Error::new(errno, "the backend may pin nothing: RLIMIT_MEMLOCK (ulimit -l) is 0 bytes")

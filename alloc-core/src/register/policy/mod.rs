@@ -3,4 +3,5 @@
 pub mod budget;
 pub mod evict;
 pub mod slack;
+pub mod tiles;
 pub mod window;

@@ -95,7 +95,7 @@ fn kind_for(registry: &Registry, domain: &Domain, request: &Request, level: Leve
                 Kind::OnDemand
             }
         }
-        Place::Unknown => Kind::Transient,
+        Place::Stack(_) | Place::Unknown => Kind::Transient,
         Place::Watched if is_exact || notifier::was_discarded(registry, request.range) => Kind::Transient,
         Place::Watched => Kind::Watched,
         Place::Static(_) | Place::Adopted(_) | Place::Small(..) | Place::Pooled(_) | Place::Large(..) if is_exact => {
@@ -134,7 +134,7 @@ fn window(registry: &Registry, domain: &Domain, place: Place, asked: &Plan) -> E
         Place::Adopted(adopted) if adopted.is_whole => survey.in_large(adopted.adoption.extent()),
         Place::Static(segment) => unless_adopted(range.round_out(pages::size()).clip(segment)),
         Place::Watched | Place::Unknown => unless_adopted(range.round_out(pages::size())),
-        Place::NewChunk | Place::Adopted(_) => range,
+        Place::NewChunk | Place::Adopted(_) | Place::Stack(_) => range,
     }
 }
 

@@ -70,6 +70,16 @@ pub fn disown(address: *const u8) -> Result<(), Error> {
     Ok(())
 }
 
+/// For a Rust destructor, which cannot fail or wait: forgets the range at once, and leaves its regions to go when they
+/// can. A hit that is under way may still call its identity function. EBUSY under a pool.
+pub fn abandon_adopted(address: *const u8) -> Result<(), Error> {
+    let mut registry = state::lock();
+    let adoption = unkept_at(&registry, address.addr())?;
+    registry.retire_over(Kinds::OWN_BOUNDED, adoption.extent());
+    adoption.remove(&mut registry);
+    Ok(())
+}
+
 fn unkept_at(registry: &Registry, address: usize) -> Result<&'static Adoption, Error> {
     let adoption = Extent::checked(address, 1).and_then(|byte| Adoption::around(registry, byte));
     let adoption = adoption.ok_or(Error::new(libc::ENOENT, "the address is in no adopted range"))?;

@@ -7,7 +7,7 @@ mod heap;
 mod shedding;
 mod time;
 
-pub use adopted::{adopt, disown, query_adopted};
+pub use adopted::{abandon_adopted, adopt, disown, query_adopted};
 pub use foreign::Foreign;
 pub use fork::{prepare_for_fork, protect_domains};
 pub use heap::foreign_reuses;

@@ -13,7 +13,7 @@ use crate::register::types::AdoptOptions;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-/// The record of one adopted range. It outlives every region that was made in the range.
+/// The record of one adopted range. It is not reused before every region that was made in the range has gone.
 #[derive(Default)]
 pub struct Adoption {
     interval: Interval,
@@ -23,6 +23,7 @@ pub struct Adoption {
     /// Of the latest allocation that was seen to fill the range.
     pub identity: Locked<u64>,
     keepers: Locked<usize>,
+    regions: Locked<usize>,
 }
 
 // SAFETY: that is the field's offset, and only the tree below uses it.
@@ -118,7 +119,7 @@ impl Adoption {
         record
     }
 
-    /// For one that nothing keeps, and that has no region.
+    /// For one that nothing keeps, and whose regions are all retired.
     pub fn remove(&'static self, registry: &mut Registry) {
         debug_assert!(!self.is_kept(registry));
         self.is_adopted.store(false, Relaxed);
@@ -126,7 +127,19 @@ impl Adoption {
         if ALL.count.fetch_sub(1, Relaxed) == 1 {
             ALL.orders.store(0, Relaxed);
         }
-        drop(AdoptionRoom { record: self, larger_table: None });
+        self.recycle_if_unused(registry);
+    }
+
+    pub(super) fn count_region(&'static self, registry: &mut Registry, begins: bool) {
+        let regions = self.regions.get_mut(registry);
+        *regions = if begins { *regions + 1 } else { *regions - 1 };
+        self.recycle_if_unused(registry);
+    }
+
+    fn recycle_if_unused(&'static self, registry: &Registry) {
+        if !self.is_adopted.load(Relaxed) && *self.regions.get(registry) == 0 {
+            drop(AdoptionRoom { record: self, larger_table: None });
+        }
     }
 
     fn keys(&self) -> [usize; 2] {
@@ -170,11 +183,12 @@ impl Adoption {
         *self.keepers.get(registry) > 0
     }
 
-    /// In a forked child, which has the ranges but neither the pools nor the threads that kept them.
-    pub(super) fn forget_keepers(registry: &mut Registry) {
+    /// In a forked child, which has the ranges but not their regions, nor the pools and threads that kept them.
+    pub(super) fn forget_users(registry: &mut Registry) {
         let mut query = Query::overlapping(0, Extent::ALL);
         while let Some(adoption) = ALL.tree.get(registry).next(&mut query) {
             adoption.keepers.set(registry, 0);
+            adoption.regions.set(registry, 0);
         }
     }
 

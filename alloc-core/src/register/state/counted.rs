@@ -7,7 +7,7 @@ use super::domain::Domain;
 use super::region::{Region, Stage};
 use super::registry::{Locked, Registry};
 use crate::os::meta::Slab;
-use crate::os::{Extent, Isolated, clock};
+use crate::os::{Extent, Isolated, clock, pages};
 use crate::register::hazard::{Hazard, Slot, Users};
 use crate::register::index::{Adapter, Interval, IntervalTree, Query};
 use crate::register::types::{AT_RELEASE, Ends};
@@ -143,6 +143,19 @@ impl Registry {
 
     pub fn has_counted_lease(&self, range: Extent) -> bool {
         self.leases.0.search(Query::overlapping(0, range)).next().is_some()
+    }
+
+    /// Whether each page of a range has a counted lease on this region.
+    pub fn do_leases_cover(&self, region: &'static Region, range: Extent) -> bool {
+        let wanted = range.round_out(pages::size());
+        let on_region = |lease: &&Record| lease.slot.own_hazard().region == region.address();
+        let leases = self.leases.0.search(Query::overlapping(0, wanted)).filter(on_region);
+        let mut covered = wanted.start;
+        // They come by their starts, so a gap is never closed later.
+        leases.map(|lease| lease.interval.extent().round_out(pages::size())).any(|leased| {
+            covered = if leased.start <= covered { covered.max(leased.end) } else { covered };
+            covered >= wanted.end
+        })
     }
 
     /// Whether a lease that is not loose overlaps the range.

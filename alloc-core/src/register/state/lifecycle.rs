@@ -9,7 +9,7 @@ use super::region::{InDomain, Life, Region, RegionList, Spare, Stage};
 use super::registry::Registry;
 use super::usage::Usage;
 use crate::os::{Extent, clock};
-use crate::register::types::{Access, Found, Hearing, Keys, Kind, Kinds, UNTIL_EVICTED};
+use crate::register::types::{Access, Ends, Found, Hearing, Keys, Kind, Kinds, UNTIL_EVICTED};
 use core::sync::atomic::Ordering::Relaxed;
 
 /// What a new region is to be.
@@ -150,6 +150,7 @@ impl Registry {
         region.set_domain(domain);
         region.set_access(plan.access);
         region.set_adoption(Adoption::around(self, plan.extent), plan.identity);
+        region.adoption().inspect(|adoption| adoption.count_region(self, true));
         region.set_data(core::ptr::null_mut());
         region.keys.set(self, Keys::for_range(plan.extent));
         let pinned_bytes = domain.map_or(0, |domain| domain.setup(self).device.pinning.bytes(plan.extent));
@@ -197,7 +198,10 @@ impl Registry {
             }
         });
         let life = region.life(self);
-        if !life.is_retired && !life.needs_lock && life.kind.rules().found.opens_gate() {
+        // Where regions must not overlap, every lease that could race with an eviction is counted.
+        let is_tile = life.kind.rules().ends != Ends::ByItsOwner
+            && region.domain().is_some_and(|domain| domain.setup(self).flags.no_overlap);
+        if !life.is_retired && !life.needs_lock && !is_tile && life.kind.rules().found.opens_gate() {
             region.gate.open();
         }
     }
@@ -325,6 +329,7 @@ impl Registry {
     pub fn forget(&mut self, region: &'static Region) {
         debug_assert!(region.life(self).counted_leases == 0 && !region.gate.is_open());
         self.update(region, |life| life.stage = Stage::Unused);
+        region.adoption().inspect(|adoption| adoption.count_region(self, false));
         // A hit that got through the gate with a range that the region lacks is no lease, and delays no
         // deregistration. But it has yet to read the keys, which must not be the next region's by then.
         for record in self.reclamation.limbo.pop_front().into_iter().chain([region]) {
@@ -341,7 +346,7 @@ impl Registry {
     pub fn disown(&mut self, mut visit: impl FnMut(Kind, Extent)) {
         self.end_fork();
         self.disown_domains();
-        Adoption::forget_keepers(self);
+        Adoption::forget_users(self);
         self.idle.forget_all();
         self.total = Usage::ZERO;
         let mut search = Search::overlapping(Selection::ALL, Extent::ALL);

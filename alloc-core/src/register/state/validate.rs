@@ -9,7 +9,7 @@ use super::registry::Registry;
 use super::usage::Usage;
 use crate::os::Extent;
 use crate::register::index::Query;
-use crate::register::types::Kinds;
+use crate::register::types::{Ends, Kinds};
 use core::ptr;
 
 /// Whether the sums over regions agree, whatever the counts of events are.
@@ -50,7 +50,12 @@ impl Registry {
                 let is_still_adopted = |own: &Adoption| {
                     Adoption::around(self, region.extent()).is_some_and(|adoption| ptr::eq(adoption, own))
                 };
-                assert!(region.adoption().is_none_or(is_still_adopted), "{life:?} has outlived its adopted range");
+                assert!(
+                    life.is_retired || region.adoption().is_none_or(is_still_adopted),
+                    "{life:?} has outlived its adopted range"
+                );
+                let takes_hits = region.gate.is_open() && life.kind.rules().ends != Ends::ByItsOwner;
+                assert!(!takes_hits || !domain.setup(self).flags.no_overlap, "a tile has an open gate: {life:?}");
                 let query = Query::containing(lane(kind, region.access()), region.extent());
                 let is_found = || domain.serving(self).search(query).any(|other| ptr::eq(other, region));
                 assert!(!life.is_serving() || is_found(), "no acquire would find {life:?}");

@@ -52,7 +52,12 @@ impl Access {
         granted.0 & (self.0 | !may_exceed) == self.for_cache().0
     }
 
-    /// Every set of rights that does so, the very one first.
+    /// Whether any region with these rights, cached or not, can do all that `asked` names, and orders its writes alike.
+    pub(in crate::register) const fn includes(self, asked: Self) -> bool {
+        self.0 & (asked.0 | Self::RELAXED_ORDERING.0) == asked.bits()
+    }
+
+    /// Every set of rights that [meets](Self::is_met_by) it, the very one first.
     pub(in crate::register) fn met_by(self) -> impl Iterator<Item = Self> {
         let (least, mut further) = (self.for_cache().0, Some(0));
         let optional = if self.0 & Self::OR_MORE != 0 { Self::REMOTE & !least } else { 0 };

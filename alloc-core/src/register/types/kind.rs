@@ -30,6 +30,8 @@ pub enum Kind {
     /// Memory that is not known to be stable.
     #[default]
     Transient,
+    /// Whole pages for local access, for as long as any lease has them, where regions must not overlap.
+    Shared,
     /// Other code's registration.
     Foreign,
 }
@@ -111,7 +113,7 @@ impl Kind {
         use Kind::*;
         [
             SmallBlock, LargeBlock, Exact, KeptLarge, KeptSmall, Pool, Static, Adopted, Watched, OnDemand, Implicit,
-            Transient, Foreign,
+            Transient, Shared, Foreign,
         ]
     };
 
@@ -131,6 +133,7 @@ impl Kind {
             Kind::OnDemand   => (ByHash,       Anywhere, Nothing,            WhenEvicted,  false, Shown::Cached),
             Kind::Implicit   => (ByDomain,     Anywhere, Nothing,            WhenEvicted,  false, Shown::Cached),
             Kind::Transient  => (Never,        Stable,   Revoke,             WithItsLease, true,  Shown::Uncached),
+            Kind::Shared     => (UnderLock,    Stable,   Keep,               WithItsLease, true,  Shown::Uncached),
             Kind::Foreign    => (Never,        Stable,   AskOwner,           ByItsOwner,   true,  Shown::Foreign),
         };
         Rules { found, trust, on_free, ends, pins, shown_as }
@@ -194,6 +197,10 @@ impl Kinds {
 
     pub const fn only(kind: Kind) -> Self {
         Self(1 << kind as usize)
+    }
+
+    pub const fn has(self, kind: Kind) -> bool {
+        self.0 & Self::only(kind).0 != 0
     }
 
     pub const fn and(self, other: Self) -> Self {

@@ -20,6 +20,7 @@ pub struct Flags {
     pub background: bool,
     pub notifier: bool,
     pub on_demand: bool,
+    pub no_overlap: bool,
 }
 
 /// What may change while a domain is open. Zero is the default, and the largest value no limit.

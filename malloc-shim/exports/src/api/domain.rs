@@ -43,13 +43,13 @@ impl RawOptions {
                 return Err(Error::new(libc::EINVAL, "options.reuse is {}, which is no policy").with(other as usize));
             }
         };
-        let [defer, background, notifier, on_demand] = [1, 2, 4, 8].map(|bit| self.flags & bit != 0);
-        if self.flags >= 16 {
+        let [defer, background, notifier, on_demand, no_overlap] = [1, 2, 4, 8, 16].map(|bit| self.flags & bit != 0);
+        if self.flags >= 32 {
             return Err(
-                Error::new(libc::EINVAL, "options.flags has unknown bits, of value {}").with(self.flags as usize & !15)
+                Error::new(libc::EINVAL, "options.flags has unknown bits, of value {}").with(self.flags as usize & !31)
             );
         }
-        let flags = Flags { defer, background, notifier, on_demand };
+        let flags = Flags { defer, background, notifier, on_demand, no_overlap };
         Ok(Options { reuse, flags, limits: self.limits(), max_region_length: self.max_region_length })
     }
 }
