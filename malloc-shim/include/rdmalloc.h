@@ -77,8 +77,9 @@ typedef struct {
 } rdmalloc_keys;
 
 /* Both return 0 or a positive errno value, run one at a time, and may call malloc and free.
- * ENOMEM, ENOSPC, EAGAIN and ENOBUFS from reg mean "no room": rdmalloc evicts and retries. EINVAL evicts
- * one region, which cures only a limit on regions. Any other value is returned to the caller, and evicts nothing.
+ * ENOMEM, ENOSPC, EAGAIN and ENOBUFS from reg mean "no room": rdmalloc evicts and retries. EINVAL may mean that
+ * or a bad buffer, so reg may then be called for parts of the range; a bad buffer costs at most two cached regions.
+ * Any other value is returned to the caller, and evicts nothing.
  * EAGAIN from dereg means "not yet", as while a peer has not answered. The region and its freed memory wait, and
  * rdmalloc_domain_progress asks again. A call that promises a dead key (flush, close, revoke, invalidate) asks too,
  * and gives EAGAIN. Any other error strands the region: its pages are kept until a flush, trim or close succeeds. */

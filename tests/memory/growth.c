@@ -143,18 +143,23 @@ CASE(a_query_of_a_block_with_many_regions) {
 
 static void trim(void) { rdmalloc_trim(); }
 
-/* A block that stays in use keeps each freed one from merging with the next. */
-static void strand_a_region(void) {
-    if (added % 4) return;
-    send_a_large_message();
-    EXPECT(malloc(LARGE));
+/* Every second block stays in use, so that the freed ones do not merge. */
+static size_t cost_of_a_trim_among(size_t count) {
+    static char *blocks[MANY];
+    for (size_t i = 0; i < 2 * count; i++) blocks[i] = malloc(LARGE);
+    for (size_t i = 0; i < count; i++) keys_of(rig, blocks[2 * i], LARGE, REMOTE);
+    for (size_t i = 0; i < count; i++) free(blocks[2 * i]);
     trim();
+    EXPECT_THAT(stats_of(rig).stranded_bytes, >=, count * LARGE);
+    return cost_of(trim);
 }
 
 POLICY_CASE(a_trim_among_many_stranded_regions) {
+    EXPECT_OK(rdmalloc_set("RDMALLOC_BACKGROUND", "off"));
     rig = OPEN_RIG(.reuse = reuse);
     rig.device->dereg_error = EIO;
-    expect_flat(strand_a_region, trim);
+    size_t among_few = cost_of_a_trim_among(16);
+    EXPECT_THAT(cost_of_a_trim_among(512), <=, 2 * among_few);
 }
 
 static void send_a_new_block(void) { keys_of(rig, valloc(page_size()), page_size(), REMOTE); }

@@ -91,6 +91,8 @@ CASE(or_until_it_is_old) {
 CASE(or_until_too_much_waits) {
     EXPECT_OK(rdmalloc_set("RDMALLOC_KEEP_BYTES", "40 MiB"));
     struct rig rig = OPEN_RIG(.flags = RDMALLOC_DEFER);
-    for (int i = 0; i < 4; i++) free_under_a_deferred_region(rig);
+    char *blocks[4];
+    for (size_t i = 0; i < COUNT(blocks); i++) keys_of(rig, blocks[i] = sparse_block(16 * MIB), 64, LOCAL);
+    for (size_t i = 0; i < COUNT(blocks); i++) free(blocks[i]);
     EXPECT_THAT(heap_stats().waiting_bytes, <=, 2 * 16 * MIB + 2 * MIB);
 }
