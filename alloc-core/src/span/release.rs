@@ -117,7 +117,7 @@ pub fn trim() -> usize {
     policy::forget_limits();
     let (shed, awaits_owners) = (holder::shed(&Policy::for_trim()), holder::awaits_owners());
     let mut store = store::lock();
-    store.make_due(Fate::Kept);
+    store.make_due(Fate::Kept, usize::MAX);
     // Otherwise each blocked span is due again once its obstacle has gone, and need not be looked at.
     if core::mem::take(&mut store.was_refused) || awaits_owners {
         store.unblock_all();

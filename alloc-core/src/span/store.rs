@@ -341,15 +341,19 @@ impl Store {
 
     pub fn unblock_all(&mut self) {
         self.unblocks += 1;
-        self.make_due(Fate::Blocked);
+        self.make_due(Fate::Blocked, usize::MAX);
     }
 
-    pub(super) fn make_due(&mut self, fate: Fate) {
-        while let Some(span) = self.free.oldest(fate) {
+    /// Makes the oldest spans of a fate due, up to `most` bytes, and returns how many bytes that was.
+    pub(super) fn make_due(&mut self, fate: Fate, most: usize) -> usize {
+        let mut bytes = 0;
+        while let Some(span) = self.free.oldest(fate).filter(|span| span.len() <= most - bytes) {
+            bytes += span.len();
             let state = span.state();
             self.withdraw(span, State::InTransit);
             self.give_with_fate(span, state, Fate::Due, span.freed_at.get());
         }
+        bytes
     }
 
     /// The free memory that would have gone back, but that something pins.

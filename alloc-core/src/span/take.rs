@@ -1,10 +1,11 @@
 //! Takes a span from the store, and makes its pages ready for their new owner. No page is ever released here.
 
-use super::descriptor::Leftovers;
+use super::descriptor::{Fate, Leftovers};
+use super::policy::Policy;
 use super::request::Placement;
 use super::search::{self, Found};
 use super::store::{self, Taken};
-use super::{HUGE, Request, Span, State, grow, holder, huge_pages, map};
+use super::{HUGE, Request, Span, State, background, decay, grow, holder, huge_pages, map};
 use crate::os::pages::HUGE_PAGE;
 use crate::os::{Extent, Isolated, attributes, clock};
 use core::sync::atomic::AtomicUsize;
@@ -21,6 +22,7 @@ pub fn take_resident(request: &Request) -> Option<Taken> {
 
 pub fn take_any(request: &Request) -> Option<Taken> {
     let mut store = store::lock_to_split()?;
+    let old_peak = store.peak_used_bytes;
     let taken = match search::find(&store.free, request) {
         Found::Free(range) => (store.hand_out(range, request), drop(store)).0,
         short => {
@@ -28,7 +30,23 @@ pub fn take_any(request: &Request) -> Option<Taken> {
             grow::take_new(short, request)?
         }
     };
+    if request.length >= HUGE {
+        give_up_passed_over(old_peak);
+    }
     Some(prepare(taken, request))
+}
+
+/// A huge block that takes the heap to a new peak has found no use for the memory that is still kept, which would add
+/// to that peak. As much as the peak has risen is to go back, if possible before the program has filled the block.
+#[cold]
+fn give_up_passed_over(old_peak: usize) {
+    let (policy, mut store) = (Policy::current(), store::lock());
+    let rise = store.peak_used_bytes - old_peak;
+    if policy.follows_heap && store.make_due(Fate::Kept, rise) >= decay::NEGLIGIBLE {
+        drop(store);
+        decay::hasten();
+        background::wake();
+    }
 }
 
 fn prepare(taken: Taken, request: &Request) -> Taken {

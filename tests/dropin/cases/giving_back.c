@@ -125,6 +125,19 @@ CASE(an_idle_process_that_asks_for_the_thread_decays) {
     EXPECT_EQ(thread_count(), 2);
 }
 
+CASE(what_a_huge_block_passes_over_at_a_new_peak_goes_back) {
+    EXPECT_EQ(rdmalloc_set("RDMALLOC_DECAY", "never"), 0);
+    EXPECT_EQ(rdmalloc_set("RDMALLOC_BACKGROUND", "on"), 0);
+    size_t before = resident();
+    void *kept = written(24 * MIB), *fence = written(MIB);
+    free(kept);
+    EXPECT(resident() > before + 24 * MIB);
+    void *huge = malloc(256 * MIB);
+    EXPECT_SOON(resident() < before + 8 * MIB);
+    free(huge);
+    free(fence);
+}
+
 static bool is_below_after_small_calls(size_t bytes) {
     free(malloc(100));
     return resident() < bytes;
