@@ -49,6 +49,8 @@ mpiexec() { "$(prefix_of mvapich)/bin/mpiexec" "$@"; }
 guest_settings() {
   export HWLOC_PLUGINS_PATH=/none HWLOC_SYNTHETIC=pu:2 FI_UNIVERSE_SIZE=4 FI_VERBS_IFACE=roce0
   export FI_OFI_RXM_MSG_RX_SIZE=32 FI_OFI_RXM_MSG_TX_SIZE=32
+  # Without a shared receive queue, libfabric now and then crashes in MPI_Finalize under any malloc: see docs/mpi.md.
+  export FI_OFI_RXM_USE_SRX=1
   export MPIR_CVAR_NOLOCAL=1
   export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_btl=self OMPI_MCA_mpi_yield_when_idle=1
   export OMPI_MCA_osc=^rdma OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_hwloc_base_binding_policy=none
