@@ -188,7 +188,8 @@ pub fn invalidate(address: *const u8, length: usize) -> Result<()> {
 }
 
 /// Invalidates a range that may be leased: later acquires get new keys, in every domain, and leases keep their old
-/// ones. Each region is deregistered as soon as it can be, which this does not wait for.
+/// ones. Each region is deregistered as soon as it can be, which this does not wait for. A read-only value that
+/// is [exposed](Domain::expose_for_reading) has one lease for all its readers, so a new reader shares the old key.
 ///
 /// # Errors
 /// EBUSY in a pool.
