@@ -65,6 +65,29 @@ fn peers(spec: DomainSpec, has_hooks: bool) -> Case {
     )
 }
 
+/// Two adopted ranges in one page, one of them with an identity, and heap blocks whose rights change.
+fn adopting(mut spec: DomainSpec, no_overlap: bool) -> Case {
+    spec.options.flags.no_overlap = no_overlap;
+    let ([plain, identified], block) = ([0, 1].map(Target::Adopted), Target::Block(0));
+    let (local, remote) = (Access::LOCAL_READ, Access::REMOTE_WRITE);
+    let disown = |range| Disown { range, releases_first: true };
+    case(
+        Setup { keep_bytes: 0, ..Setup::default() },
+        &[
+            &[
+                Adopt { range: 0, has_identity: false },
+                Open { domain: 0, spec },
+                Adopt { range: 1, has_identity: true },
+            ],
+            &[acquire(0, plain, remote), acquire(0, identified, remote), acquire(1, identified, local.or_more())],
+            &[Disown { range: 1, releases_first: false }, Release { lease: 0 }, Release { lease: 1 }],
+            &[ReplaceAllocation { range: 1 }, acquire(0, identified, local), Audit, disown(0), disown(1), disown(1)],
+            &[allocate(0, 100), allocate(1, 100), acquire(0, block, local), acquire(1, Target::Block(1), local)],
+            &[Release { lease: 1 }, acquire(0, block, remote), acquire(0, Target::Block(1), local), free(0), Audit],
+        ],
+    )
+}
+
 /// The second huge block is in the way of the first one's growth, so that one moves.
 fn huge_blocks() -> Case {
     let resize = |size| Reallocate { block: 0, size };
@@ -89,6 +112,8 @@ pub fn cases(io_uring: bool) -> Vec<Case> {
         cache(spec(Reuse::Keep)),
         peers(spec(Reuse::Revoke), false),
         peers(spec(Reuse::Keep), true),
+        adopting(spec(Reuse::Revoke), false),
+        adopting(spec(Reuse::Revoke), true),
         huge_blocks(),
     ]
 }

@@ -8,7 +8,7 @@ use std::process::exit;
 use std::time::Instant;
 
 /// Each argument, and its default.
-const ARGUMENTS: [(&str, u64); 10] = [
+const ARGUMENTS: [(&str, u64); 11] = [
     ("seed", 1),
     ("cases", u64::MAX),
     ("operations", u64::MAX),
@@ -19,6 +19,7 @@ const ARGUMENTS: [(&str, u64); 10] = [
     ("validated_percent", 25),
     ("lean", 0),
     ("peers_odds", 2),
+    ("adopting_odds", 3),
 ];
 
 fn arguments() -> HashMap<&'static str, u64> {
@@ -55,11 +56,14 @@ fn main() {
         if given["peers_odds"] != 0 && seed % given["peers_odds"] == 0 {
             case = case.with_peers(&mut Dice::Seeded(!seed));
         }
+        if given["adopting_odds"] != 0 && seed % given["adopting_odds"] == 0 {
+            case = case.with_adopting(&mut Dice::Seeded(seed.rotate_left(32)));
+        }
         // A step makes a few calls at most, so the share is never less than was asked.
         case.setup.validates =
             100 * validated < given["validated_percent"] * (operations + 4 * case.steps.len() as u64);
         let percent = if case.setup.validates { 100 } else { 0 };
-        let again = ["steps", "io_uring_odds", "on_demand_odds", "lean", "peers_odds"]
+        let again = ["steps", "io_uring_odds", "on_demand_odds", "lean", "peers_odds", "adopting_odds"]
             .map(|name| format!("{name}={}", given[name]))
             .join(" ");
         let outcome = sandbox::run_or_exit(&case, &format!("seed={seed} cases=1 {again} validated_percent={percent}"));

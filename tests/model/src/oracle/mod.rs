@@ -53,6 +53,8 @@ pub struct Region {
     pub is_exact_fit: bool,
     /// It may serve no further acquire, as its memory was freed or is not known to be stable.
     pub is_spent: bool,
+    /// It was made for an allocation that the owner of its adopted range has replaced.
+    pub is_stale: bool,
     /// Its last deregistration failed.
     pub is_stranded: bool,
     /// Its last deregistration was "not yet".

@@ -28,6 +28,16 @@ impl Oracle {
         !region.is_stranded && !region.is_delayed && !region.is_of_pool() && self.leases_on(region.key).next().is_none()
     }
 
+    /// The regions of a device that share a page with a range.
+    pub fn regions_on(&self, device: usize, range: Extent) -> impl Iterator<Item = &Region> {
+        self.regions_of(device).filter(move |region| region.extent.overlaps(whole_pages(range)))
+    }
+
+    /// Whether one of those cannot be deregistered, or among threads may just have been such a one.
+    pub fn is_in_the_way(&self, device: usize, range: Extent) -> bool {
+        self.setup.concurrent || self.regions_on(device, range).any(|region| !self.is_idle(region))
+    }
+
     pub fn pinned_bytes<'a>(regions: impl Iterator<Item = &'a Region>) -> usize {
         regions.filter(|region| !region.is_on_demand).map(|region| whole_pages(region.extent).len()).sum()
     }
@@ -103,10 +113,15 @@ impl Oracle {
         assert!(!mode.exact || region.extent == lease.range, "{region:x?} is not exact for {lease:x?}");
         // Among threads, the news of a `realloc` may come after its memory has a new owner and region.
         assert!(!region.is_spent || self.setup.concurrent, "the spent {region:x?} serves {lease:x?}");
+        assert!(!region.is_stale, "{region:x?} is of an earlier allocation, and serves {lease:x?}");
         // A kept region may serve a range across the blocks that it covers.
         region.is_spent |= !is_stable && region.reusable == Reusable::Never;
         if let Some(granted) = region.access {
-            let is_right = granted == access || granted == access | Access::LOCAL_WRITE;
+            let optional = match access == access.or_more() {
+                true => Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC,
+                false => Access::LOCAL_WRITE,
+            };
+            let is_right = granted.bits() & (access.bits() | !optional.bits()) == access.bits();
             assert!(is_right, "guarantee 4: {access:?} was asked, and {granted:?} given");
         }
         if mode.loose && region.reusable == Reusable::Never {

@@ -137,12 +137,16 @@ impl Device {
             if extent != request.range && !is_on_demand {
                 assert!(unwatched(|| pages::is_mapped(extent)), "{extent:x?} is to be registered, and has a hole");
             }
+            if self.spec.options.flags.no_overlap {
+                oracle::forbid(oracle::lock().regions_on(self.number, extent), "two regions share a page", extent);
+            }
             let longest = self.spec.options.max_region_length;
             assert!(longest == 0 || extent.len() <= longest, "{extent:x?} is longer than max_region_length");
             pin().inspect_err(|_| call::note(|events| events.refusals += 1))?;
             call::note(|events| events.registrations += 1);
             let (key, is_deferred) = (Key { device: self.number, lkey }, self.spec.options.flags.defer);
-            let (reusable, is_exact_fit) = (request.reusable, extent == request.range);
+            let (reusable, is_exact_fit) =
+                (request.reusable, extent == request.range || self.spec.options.flags.no_overlap);
             let region = Region {
                 extent,
                 key,
@@ -152,6 +156,7 @@ impl Device {
                 is_on_demand,
                 is_exact_fit,
                 is_spent: false,
+                is_stale: false,
                 is_stranded: false,
                 is_delayed: false,
             };

@@ -1,5 +1,6 @@
 //! Cases. An operation names slots, and does nothing if they are empty, so any part of a case is a case.
 
+mod adopting;
 mod draw;
 mod peers;
 
@@ -13,6 +14,7 @@ pub const BLOCKS: usize = 192;
 pub const LEASES: usize = 160;
 pub const DOMAINS: usize = 3;
 pub const POOLS: usize = 2;
+pub const ADOPTED: usize = 3;
 pub const FOREIGN_REGIONS: usize = 8;
 
 #[derive(Clone, Debug)]
@@ -149,6 +151,18 @@ pub enum Operation {
         pool: usize,
         frees_first: bool,
     },
+    Adopt {
+        range: usize,
+        has_identity: bool,
+    },
+    Disown {
+        range: usize,
+        releases_first: bool,
+    },
+    /// The owner of a range that has an identity frees it and allocates it again, and does not say so.
+    ReplaceAllocation {
+        range: usize,
+    },
     HoldForeign {
         region: usize,
         block: usize,
@@ -191,6 +205,7 @@ pub enum Target {
     Across(usize),
     Static,
     Mapping,
+    Adopted(usize),
 }
 
 /// Where a range starts in its target, and how much of the rest it takes, both in 65536ths.

@@ -1,5 +1,6 @@
 //! The malloc family, and the memory that ranges are taken from.
 
+use super::adopted::{self, Adopted};
 use super::{audit, is_orderly, unique_number};
 use crate::oracle::call::Call;
 use crate::oracle::{self, Block, Witness};
@@ -129,9 +130,10 @@ pub fn reallocate(slot: usize, size: usize) {
 /// A range, whose blocks nobody can free meanwhile.
 pub struct Borrowed {
     pub range: Extent,
-    /// The blocks of its first and its last byte. Memory outside the heap counts as a block with no tag.
+    /// The blocks of its first and its last byte. Memory outside the heap counts as a block too.
     pub blocks: [Block; 2],
     _locks: [Option<RwLockReadGuard<'static, Option<Allocation>>>; 2],
+    _adoption: Option<RwLockReadGuard<'static, Option<Adopted>>>,
 }
 
 /// Whole pages of any size, so that no other data is registered with them.
@@ -147,10 +149,15 @@ pub fn borrow(target: Target, Part(from, share): Part) -> Option<Borrowed> {
         let extent = Extent::at(pages.0.as_ptr().expose_provenance(), size_of::<Pages>());
         (Block { extent, is_large: false, tag: 0, slot: 0, pool: None }, None)
     };
+    let mut _adoption = None;
     let (first, first_lock) = match target {
         Target::Block(slot) | Target::Across(slot) => lock(slot)?,
         Target::Static => outside(&STATIC_DATA),
         Target::Mapping => outside(&MAPPING),
+        Target::Adopted(slot) => adopted::borrow(slot).map(|(block, lock)| {
+            _adoption = Some(lock);
+            (block, None)
+        })?,
     };
     let start = first.extent.start + ((first.extent.len() * from) >> 16);
     let (last, last_lock) = match target {
@@ -163,5 +170,5 @@ pub fn borrow(target: Target, Part(from, share): Part) -> Option<Borrowed> {
     };
     let rest = Extent { start: start.max(last.extent.start), ..last.extent };
     let end = rest.start + (rest.len() * share.max(usize::from(last_lock.is_some()))).div_ceil(1 << 16);
-    Some(Borrowed { range: Extent { start, end }, blocks: [first, last], _locks: [first_lock, last_lock] })
+    Some(Borrowed { range: Extent { start, end }, blocks: [first, last], _locks: [first_lock, last_lock], _adoption })
 }

@@ -8,7 +8,7 @@ use crate::oracle::{self, Key, Reusable, Witness, forbid, whole_pages};
 use crate::outside::{device::Device, hooks};
 use crate::script::{Ask, LEASES, Target};
 use rdmalloc_core::os::{Error, Extent, errno};
-use rdmalloc_core::register::{AT_RELEASE, Keys, Lease, Mode, Reuse};
+use rdmalloc_core::register::{AT_RELEASE, Access, Keys, Lease, Mode, Reuse};
 use std::ptr;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
@@ -17,6 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 pub struct Held {
     pub lease: Lease,
     pub device: &'static Device,
+    pub range: Extent,
     number: u64,
     is_loose: bool,
 }
@@ -25,15 +26,17 @@ pub static SLOTS: [Mutex<Option<Held>>; LEASES] = [const { Mutex::new(None) }; _
 pub static TRANSFERS: AtomicU64 = AtomicU64::new(0);
 
 fn is_stable(target: Target) -> bool {
-    matches!(target, Target::Block(_) | Target::Static)
+    matches!(target, Target::Block(_) | Target::Static | Target::Adopted(_))
 }
 
 /// Guarantees 2, 4 and 5, as bounds on the region that an acquire may make.
 fn request(device: &Device, memory: &Borrowed, ask: Ask) -> Request {
     let (range, block) = (memory.range, memory.blocks[0]);
+    let flags = device.spec.options.flags;
     let keeps = device.spec.options.reuse == Some(Reuse::Keep) && block.pool.is_none();
     let (bounds, reusable) = match (ask.target, ask.access.is_remote()) {
-        (_, false) if device.spec.options.flags.on_demand && !ask.mode.exact => (Extent::ALL, Reusable::Freely),
+        (Target::Adopted(_), _) if !ask.mode.exact => (block.extent, Reusable::Never),
+        (_, false) if (flags.on_demand || flags.no_overlap) && !ask.mode.exact => (Extent::ALL, Reusable::Freely),
         _ if ask.mode.exact || !is_stable(ask.target) => (range, Reusable::Never),
         (Target::Static, true) => (range, Reusable::Never),
         (Target::Block(_), false) if keeps => (Extent::ALL, Reusable::Freely),
@@ -66,10 +69,11 @@ fn take(opened @ Opened { domain, device }: Opened, memory: &Borrowed, ask: Ask)
         true => Call::quiet("a try at acquiring"),
         false => Call { request: Some(request(device, memory, ask)), ..Call::naming("acquire", device.number) },
     };
-    let (result, events) = call.run(|| match mode == Mode::default() {
-        true => domain.acquire(range.as_ptr(), range.len(), access),
-        false => domain.acquire_with(range.as_ptr(), range.len(), access, mode),
-    });
+    let (result, events) =
+        call.run(|| match mode == Mode::default() && Access::from_bits(access.bits()) == Ok(access) {
+            true => domain.acquire(range.as_ptr(), range.len(), access),
+            false => domain.acquire_with(range.as_ptr(), range.len(), access, mode),
+        });
     let lease = match result {
         Ok(lease) if range.is_empty() => {
             assert_eq!(lease.keys, Keys::ZERO, "guarantee 5: no bytes have keys");
@@ -90,7 +94,9 @@ fn take(opened @ Opened { domain, device }: Opened, memory: &Borrowed, ask: Ask)
         is_exact: mode.exact,
         is_cloned: false,
     };
-    let held = Held { lease, device, number: entry.number, is_loose: mode.loose };
+    let held = Held { lease, device, range, number: entry.number, is_loose: mode.loose };
+    // Where regions must not overlap, local access takes whatever region is there.
+    let access = if device.spec.options.flags.no_overlap && !access.is_remote() { access.or_more() } else { access };
     oracle::lock().begin_lease(entry, &held.lease.keys, access, mode, is_stable(ask.target));
     read_through_key(&held);
     (Some(held), events)
@@ -105,6 +111,7 @@ fn check_failure(error: Error, events: Events, opened: Opened, range: Extent, as
     let is_explained = match error.errno() {
         _ if events.faults > 0 => return,
         libc::EAGAIN => ask.mode.hit_only,
+        libc::EBUSY => device.spec.options.flags.no_overlap && oracle.is_in_the_way(device.number, range),
         libc::ENOENT => ask.mode.loose && !is_stable(ask.target),
         libc::EMSGSIZE => (1..range.len()).contains(&device.spec.options.max_region_length) && error.limit().is_some(),
         libc::ENOMEM => (has_limit || events.refusals > 0) && error.limit().is_some(),

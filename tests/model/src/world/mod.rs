@@ -3,6 +3,7 @@
 //! An operation locks the slots that it uses, and does nothing if another thread has one. It never holds the
 //! oracle's lock while it calls rdmalloc.
 
+mod adopted;
 mod audit;
 mod blocks;
 mod domains;
@@ -16,7 +17,7 @@ mod threads;
 use crate::oracle::{self, call::Call};
 use crate::outside::faults::{self, Site};
 use crate::outside::{CALLBACKS, Callbacks, system};
-use crate::script::{BLOCKS, Case, DOMAINS, FOREIGN_REGIONS, Faults, LEASES, Operation, POOLS, Setup, Step};
+use crate::script::{ADOPTED, BLOCKS, Case, DOMAINS, FOREIGN_REGIONS, Faults, LEASES, Operation, POOLS, Setup, Step};
 use rdmalloc_core::os::{clock, settings};
 use rdmalloc_core::register;
 use std::sync::atomic::AtomicU64;
@@ -82,6 +83,7 @@ fn clear() {
     (0..DOMAINS).for_each(domains::flush);
     (0..POOLS).for_each(|pool| pools::close(pool, false));
     (0..DOMAINS).for_each(|domain| domains::close(domain, false));
+    (0..ADOPTED).for_each(|range| adopted::disown(range, false));
     trim();
 }
 
@@ -114,6 +116,9 @@ fn perform(operation: Operation) {
         Operation::OpenPool { pool, domain, options } => pools::open(pool, domain, options),
         Operation::AllocateInPool { pool, block, size, alignment } => pools::allocate(pool, block, size, alignment),
         Operation::ClosePool { pool, frees_first } => pools::close(pool, frees_first),
+        Operation::Adopt { range, has_identity } => adopted::adopt(range, has_identity),
+        Operation::Disown { range, releases_first } => adopted::disown(range, releases_first),
+        Operation::ReplaceAllocation { range } => adopted::replace_allocation(range),
         Operation::HoldForeign { region, block, part } => foreign::hold(region, block, part),
         Operation::DropForeign { region } => foreign::drop_region(region),
         Operation::MakeRoom { regions } => {
