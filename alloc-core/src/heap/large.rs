@@ -8,7 +8,9 @@ use crate::os::radix::ADDRESS_LIMIT;
 use crate::os::{Extent, SLICE, clock, numa, text};
 use crate::span::policy::{self, Policy};
 use crate::span::store::Taken;
-use crate::span::{Placement, Purpose, Request, Span, State, background, decay, recycle, release, store, take};
+use crate::span::{
+    Placement, Purpose, Request, Span, State, background, decay, recycle, registered, release, store, take,
+};
 use core::ptr;
 
 /// A new block's span, and the part of it that may not be zeros.
@@ -67,8 +69,8 @@ pub fn take_block(size: usize, alignment: usize, outlook: Outlook) -> Option<New
     let length =
         (needed + if is_moved_by_pages && size >= 64 * SLICE { SLICE - PAGE } else { 0 }).next_multiple_of(SLICE);
     let spare = if is_moved_by_pages { length - needed } else { 0 };
-    let place = |span: &'static Span| {
-        let start = span.start() + stagger::offset_in(span, step, spare);
+    let staggered = |span: &Span| span.start() + stagger::offset_in(span, step, spare);
+    let place = |span: &'static Span, start: usize| {
         // A region covers no more than its block, and should still serve it after a `realloc` in place.
         let end = if stagger::program_registers() { span.extent().end } else { end_of(start, size, alignment) };
         span.set_payload(Extent { start, end });
@@ -80,7 +82,7 @@ pub fn take_block(size: usize, alignment: usize, outlook: Outlook) -> Option<New
         && !recycle::arrives_unplaced(length)
         && let Some(span) = heap.backing.take_large(length)
     {
-        usage::count_large_in(heap, place(span));
+        usage::count_large_in(heap, place(span, staggered(span)));
         span.history.set(Default::default());
         span.set_state(State::Large);
         return Some(New { span, dirty: span.extent() });
@@ -88,28 +90,27 @@ pub fn take_block(size: usize, alignment: usize, outlook: Outlook) -> Option<New
     let is_dense = length - size <= length / 20 && outlook != Outlook::Sparse;
     // A block that grows would else be copied from one tight gap to the next.
     let room = if outlook == Outlook::Growing && length <= span_cache::MAX_LENGTH { length } else { 0 };
-    let new = take_from_store(heap, length, alignment.max(SLICE), room, is_dense)?;
-    usage::count_large(place(new.span));
-    Some(new)
+    let request = request_for(heap, length, alignment.max(SLICE), room, is_dense);
+    let least_step = if step == PAGE { SLICE } else { step }.max(alignment);
+    let where_registered = (outlook == Outlook::Plain).then(|| registered::take(size.max(1), least_step, &request));
+    let (Taken { span, dirty, .. }, start) = where_registered.flatten().or_else(|| {
+        let taken = take_span(heap, &request)?;
+        let start = staggered(taken.span);
+        Some((taken, start))
+    })?;
+    usage::count_large(place(span, start));
+    Some(New { span, dirty })
 }
 
 #[inline(never)]
-fn take_from_store(
-    heap: Option<&ThreadHeap>,
-    length: usize,
-    alignment: usize,
-    room: usize,
-    is_dense: bool,
-) -> Option<New> {
+fn request_for(heap: Option<&ThreadHeap>, length: usize, alignment: usize, room: usize, is_dense: bool) -> Request {
     if heap.is_none() {
         super::start();
     }
     numa::survey();
     let node = numa::observe();
     let placement = if recycle::arrives_unplaced(length) { Placement::Unplaced } else { Placement::Local };
-    let request = Request { length, alignment, room, purpose: Purpose::Large, node, placement, is_dense };
-    let taken = take_span(heap, &request)?;
-    Some(New { span: taken.span, dirty: taken.dirty })
+    Request { length, alignment, room, purpose: Purpose::Large, node, placement, is_dense }
 }
 
 fn take_span(heap: Option<&ThreadHeap>, request: &Request) -> Option<Taken> {

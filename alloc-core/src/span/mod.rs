@@ -15,6 +15,7 @@ pub mod map;
 pub mod policy;
 pub(crate) mod purge;
 pub(crate) mod recycle;
+pub mod registered;
 pub mod release;
 pub mod relocate;
 mod request;

@@ -5,6 +5,7 @@
 
 use super::descriptor::{Fate, History, Leftovers};
 use super::free_spans::FreeSpans;
+use super::registered::Places;
 use super::waiting::Waiting;
 use super::{HUGE, QueueAdapter, Request, Span, SpanQueue, State, holder, map};
 use crate::os::order::{Rank, Ranked};
@@ -16,6 +17,7 @@ const SPARES_NEEDED: usize = 3;
 pub struct Store {
     pub(super) free: FreeSpans,
     pub(super) waiting: Waiting,
+    pub registered: Places,
     spares: SpanQueue,
     spare_count: usize,
     /// Counts calls of [`unblock`](Self::unblock), so that a refusal that is out of date is noticed.
@@ -43,6 +45,7 @@ impl Ranked for Store {
 
 static STORE: Isolated<Lock<Store>> = Isolated(Lock::new(Store {
     free: FreeSpans::new(),
+    registered: Places::new(),
     waiting: Waiting::new(),
     spares: SpanQueue::new(QueueAdapter::NEW),
     spare_count: 0,

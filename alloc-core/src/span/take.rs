@@ -49,7 +49,7 @@ fn give_up_passed_over(old_peak: usize) {
     }
 }
 
-fn prepare(taken: Taken, request: &Request) -> Taken {
+pub(super) fn prepare(taken: Taken, request: &Request) -> Taken {
     let range = taken.span.extent();
     if request.length >= HUGE {
         grow::note_huge_block(range);

@@ -36,6 +36,23 @@ CASE(by_default_a_free_asks_nobody_and_the_block_is_reused) {
     EXPECT(malloc(MIB) == block);
 }
 
+static bool lies_within(const char *block, size_t length, const struct ibv_mr *mr) {
+    return block >= (char *)mr->addr && block + length <= (char *)mr->addr + mr->length;
+}
+
+CASE(shorter_buffers_are_placed_within_the_regions_of_earlier_ones) {
+    enum { LONGEST = 2000000 };
+    char *first = filled(LONGEST, 1), *second = filled(LONGEST, 1);
+    struct ibv_mr *regions[] = {region_over(first, LONGEST), region_over(second, LONGEST)};
+    for (size_t length = LONGEST; length > 128 * KIB; length = length * 7 / 8) {
+        case_context("%zu bytes", length);
+        free(first);
+        free(second);
+        first = malloc(length), second = malloc(length);
+        EXPECT(lies_within(first, length, regions[0]) && lies_within(second, length, regions[1]));
+    }
+}
+
 CASE(under_revoke_a_large_block_waits_until_its_owner_has_let_go) {
     EXPECT_EQ(rdmalloc_set("RDMALLOC_REUSE", "revoke"), 0);
     char *block = filled(MIB, 1), *small = filled(100, 1);

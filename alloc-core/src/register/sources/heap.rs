@@ -6,7 +6,7 @@ use crate::register::ops::{Permit, do_due, owners, reuse};
 use crate::register::policy::evict;
 use crate::register::state::{self, Locked, Region, Registry, Selection};
 use crate::register::types::{Kinds, OnFree};
-use crate::span::{Span, State, background, policy};
+use crate::span::{Span, State, background, policy, store};
 
 pub(super) const PINNING: Selection = Selection::any(Kinds::PINNING);
 
@@ -32,6 +32,9 @@ pub(super) fn freed(span: &'static Span, block: Extent) {
     let payload = span.payload();
     let is_beside_regions = payload != block && !state::lock().regions().present(payload).has(Kinds::OWN_BOUNDED);
     let present = hold_back(span, span.extent());
+    if !reuse::waits_for_foreign() && (present.has(Kinds::FOREIGN) || !present.and(evict::KEPT).is_empty()) {
+        store::lock().registered.note(payload);
+    }
     if !pages::is_called_back() {
         let is_registered = present.has(Kinds::OWN_BOUNDED) && !is_beside_regions;
         do_due(if is_registered { Permit::ALL_BACKENDS } else { Permit::NO_BACKEND }.releasing_pages());
