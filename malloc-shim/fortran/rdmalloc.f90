@@ -19,6 +19,7 @@ module rdmalloc
   integer(c_int), parameter, public :: RDMALLOC_ACQUIRE_EXACT = 1, RDMALLOC_ACQUIRE_TRY = 2, &
     RDMALLOC_ACQUIRE_AT_LEAST = 4
   integer(c_int), parameter, public :: RDMALLOC_ADOPT_DMABUF = 1
+  integer(c_int), parameter, public :: RDMALLOC_POOL_HUGE_PAGES = 1, RDMALLOC_POOL_SHARED = 2, RDMALLOC_POOL_ON_NODE = 4
   integer(c_int), parameter, public :: RDMALLOC_SPAN_FREE = 0, RDMALLOC_SPAN_SMALL = 1, RDMALLOC_SPAN_LARGE = 2, &
     RDMALLOC_SPAN_POOL = 3, RDMALLOC_SPAN_WAITING = 4
   integer(c_int), parameter, public :: RDMALLOC_REGION_CACHED = 0, RDMALLOC_REGION_UNCACHED = 1, &
@@ -72,9 +73,11 @@ module rdmalloc
   end type
 
   type, bind(c), public :: rdmalloc_pool_options
-    integer(c_size_t) :: size = 32
+    integer(c_size_t) :: size = 48
     integer(c_int32_t) :: access = 0, reserved = 0
     integer(c_size_t) :: initial_bytes = 0, max_bytes = 0
+    integer(c_int32_t) :: flags = 0, node = 0
+    type(c_ptr) :: adopted = c_null_ptr
   end type
 
   type, bind(c), public :: rdmalloc_span_info
@@ -174,7 +177,7 @@ module rdmalloc
   public :: rdmalloc_pool_alloc, rdmalloc_pool_keys, rdmalloc_pool_close, rdmalloc_is_live, rdmalloc_alloc
   public :: rdmalloc_free, rdmalloc_trim, rdmalloc_query, rdmalloc_walk_spans, rdmalloc_walk_regions
   public :: rdmalloc_adopt, rdmalloc_disown, rdmalloc_query_adopted
-  public :: rdmalloc_pool_attach, rdmalloc_pool_keys_in, rdmalloc_pool_trim
+  public :: rdmalloc_pool_attach, rdmalloc_pool_keys_in, rdmalloc_pool_fd, rdmalloc_pool_trim
   public :: rdmalloc_domain_get_stats, rdmalloc_get_stats
   public :: rdmalloc_domain_progress_fd, rdmalloc_domain_set_hooks, rdmalloc_lease_clone, rdmalloc_lease_data
   public :: rdmalloc_retire
@@ -347,6 +350,13 @@ module rdmalloc
       import
       type(c_ptr), value :: pool, domain, addr
       type(rdmalloc_keys), intent(out) :: keys
+    end function
+
+    integer(c_int) function rdmalloc_pool_fd(pool, addr, fd, offset) bind(c)
+      import
+      type(c_ptr), value :: pool, addr
+      integer(c_int), intent(out) :: fd
+      integer(c_int64_t), intent(out), optional :: offset
     end function
 
     integer(c_size_t) function rdmalloc_pool_trim(pool) bind(c)

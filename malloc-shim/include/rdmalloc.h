@@ -241,11 +241,30 @@ int rdmalloc_query_adopted(const void *addr, size_t length, rdmalloc_adopt_optio
 
 typedef struct rdmalloc_pool rdmalloc_pool;
 
+/* rdmalloc_pool_options.flags, in any combination. With none, the pool's memory is the heap's. */
+enum {
+    /* Reserved huge pages (vm.nr_hugepages) of the default size, to which initial_bytes is rounded up and max_bytes
+     * down. Where too few are reserved, opening or growing gives ENOMEM: it never falls back to small pages. */
+    RDMALLOC_POOL_HUGE_PAGES = 1,
+    /* A memfd that other processes can map: see rdmalloc_pool_fd. A forked child shares the blocks with its parent. */
+    RDMALLOC_POOL_SHARED = 2,
+    /* Bound to the NUMA node that `node` names. EINVAL if there is no such node. -1, as sysfs gives for a device that
+     * has no node, binds to none. */
+    RDMALLOC_POOL_ON_NODE = 4
+};
+
 typedef struct {
     size_t size;
     uint32_t access, reserved;
-    size_t initial_bytes; /* registered at once; default 2 MiB */
+    size_t initial_bytes; /* registered at once; default 2 MiB, or all of an adopted range */
     size_t max_bytes;     /* the cap on growth; default none */
+    uint32_t flags;
+    int32_t node; /* with RDMALLOC_POOL_ON_NODE, and else 0 */
+    /* NULL, or the start of an adopted range, whose whole aligned units of 4096 bytes are then the pool's memory. It
+     * takes no flags, and the range has no identity. Its backends see the tag and the dma-buf. Only a realloc that
+     * moves a block reads it, so it may be a GPU's. It is not zeroed. A range has one pool at a time, and is disowned
+     * after that has closed; both are EBUSY before. */
+    const void *adopted;
 } rdmalloc_pool_options;
 
 /* options may be NULL. A pool is a few chunks, each with one region in each of its domains, and its blocks share their
@@ -270,9 +289,14 @@ int rdmalloc_pool_alloc(rdmalloc_pool *pool, size_t length, size_t alignment, vo
 int rdmalloc_pool_keys(const rdmalloc_pool *pool, const void *addr, rdmalloc_keys *keys);
 int rdmalloc_pool_keys_in(const rdmalloc_pool *pool, const rdmalloc_domain *domain, const void *addr,
                           rdmalloc_keys *keys);
+/* For a pool with RDMALLOC_POOL_SHARED, and else EINVAL: its memfd, and where any address in one of its blocks lies in
+ * that. addr and offset may both be NULL. The descriptor is the pool's, and closes with it and at exec, so pass it over
+ * a socket or dup it. Map it with MAP_SHARED, from an offset rounded down to a page, or to a huge one. A pool has one
+ * file, which grows and never gets shorter. A trim frees its pages; a close leaves them to those who still map it. */
+int rdmalloc_pool_fd(const rdmalloc_pool *pool, const void *addr, int *fd, uint64_t *offset);
 /* Takes back the free blocks that threads have cached, and then deregisters and gives back every chunk that has no
  * block in use, the first one too. Returns their bytes. A chunk that a backend fails to deregister stays in the pool,
- * and rdmalloc_last_error says so. */
+ * and rdmalloc_last_error says so. In an adopted range a chunk is only deregistered. */
 size_t rdmalloc_pool_trim(rdmalloc_pool *pool);
 /* EBUSY while it has a block or a lease; after a failure it stays open. Here and in a trim, the regions of a
  * SINGLE_ISSUER ring that refuses this thread are left to its progress call, and the memory waits for that. */

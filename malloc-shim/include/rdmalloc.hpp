@@ -12,6 +12,7 @@
 #include "rdmalloc.h"
 
 #include <cstddef>
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <memory_resource>
@@ -327,6 +328,22 @@ class pool final : public std::pmr::memory_resource {
     rdmalloc_keys keys_in(const domain &in, const void *addr, std::error_code &error) const noexcept {
         rdmalloc_keys found{};
         detail::report(rdmalloc_pool_keys_in(handle_, in.get(), addr, &found), error);
+        return found;
+    }
+
+    // A shared pool's memfd, which closes with it, and where any address in one of its blocks lies in that.
+    struct file_place {
+        int fd = -1;
+        std::uint64_t offset = 0;
+    };
+    file_place file(const void *addr = nullptr) const {
+        file_place found;
+        detail::check(rdmalloc_pool_fd(handle_, addr, &found.fd, addr ? &found.offset : nullptr));
+        return found;
+    }
+    file_place file(const void *addr, std::error_code &error) const noexcept {
+        file_place found;
+        detail::report(rdmalloc_pool_fd(handle_, addr, &found.fd, addr ? &found.offset : nullptr), error);
         return found;
     }
 

@@ -2,31 +2,35 @@
 
 use crate::buffer::StableAllocator;
 use crate::domain::or_default;
-use crate::{Access, Domain, DomainId, Error, Keys, Rejected, Result};
+use crate::{Access, Adopted, Domain, DomainId, Error, Keys, Rejected, Result};
 use allocator_api2::alloc::{AllocError, Allocator};
 use rdmalloc_core::{heap, register};
 use std::alloc::Layout;
 use std::fmt;
 use std::mem::ManuallyDrop;
+use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 /// A `Vec` in a borrowed [`Pool`]. One that must not borrow takes a clone of the pool instead.
 pub type PoolVec<'pool, T> = allocator_api2::vec::Vec<T, &'pool Pool>;
 
-/// The size of a new [`Pool`].
+/// The size of a new [`Pool`], and what its memory is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default, deny_unknown_fields))]
 #[must_use]
 pub struct PoolOptions {
     initial_bytes: Option<usize>,
     max_bytes: Option<usize>,
+    huge_pages: bool,
+    shared: bool,
+    node: Option<u32>,
 }
 
 impl PoolOptions {
-    /// 2 MiB at first, and no cap.
+    /// 2 MiB of the heap at first, and no cap.
     pub const fn new() -> Self {
-        Self { initial_bytes: None, max_bytes: None }
+        Self { initial_bytes: None, max_bytes: None, huge_pages: false, shared: false, node: None }
     }
 
     /// How much is registered at once.
@@ -37,6 +41,21 @@ impl PoolOptions {
     /// The cap on its growth.
     pub const fn max_bytes(self, bytes: usize) -> Self {
         Self { max_bytes: Some(bytes), ..self }
+    }
+
+    /// Takes reserved huge pages (`vm.nr_hugepages`). Where too few are reserved it fails, and takes no small ones.
+    pub const fn huge_pages(self, huge_pages: bool) -> Self {
+        Self { huge_pages, ..self }
+    }
+
+    /// Puts it in a memfd that other processes can map; see [`Pool::file`].
+    pub const fn shared(self, shared: bool) -> Self {
+        Self { shared, ..self }
+    }
+
+    /// Binds it to a NUMA node.
+    pub const fn node(self, node: u32) -> Self {
+        Self { node: Some(node), ..self }
     }
 }
 
@@ -66,6 +85,8 @@ struct Open {
     /// The core reuses its record after a close, so nothing but this may keep the reference.
     core: &'static register::Pool,
     domain: DomainId,
+    /// It is disowned once the pool has closed.
+    adopted: Option<Adopted>,
 }
 
 impl Drop for Open {
@@ -98,13 +119,45 @@ impl Domain {
     /// A remote key opens all the pool's blocks, whoever has them next, until the pool is closed. No
     /// peer may use it against Rust's rules for any of them.
     pub unsafe fn pool_with_access(&self, access: Access, options: PoolOptions) -> Result<Pool> {
+        Ok(Pool(Arc::new(Open { core: self.open_pool(access, options, None)?, domain: self.id(), adopted: None })))
+    }
+
+    /// Opens a pool whose memory is an adopted range, which is disowned once the pool has closed. By default all of it
+    /// is registered at once.
+    ///
+    /// # Errors
+    /// The range comes back. Beside the causes of [`pool`](Self::pool): it has an identity, or the options ask for huge
+    /// pages, a file or a node.
+    ///
+    /// # Safety
+    /// As for [`pool_with_access`](Self::pool_with_access). Nothing but the pool's blocks uses the range meanwhile, and
+    /// it stays for good if one of those is leaked. If this process cannot read and write it, no block is read or written.
+    pub unsafe fn pool_in(
+        &self,
+        memory: Adopted,
+        access: Access,
+        options: PoolOptions,
+    ) -> Result<Pool, Rejected<Adopted>> {
+        match self.open_pool(access, options, Some(memory.memory().addr())) {
+            Ok(core) => Ok(Pool(Arc::new(Open { core, domain: self.id(), adopted: Some(memory) }))),
+            Err(error) => Err(error.giving_back(memory)),
+        }
+    }
+
+    fn open_pool(
+        &self,
+        access: Access,
+        options: PoolOptions,
+        adopted: Option<usize>,
+    ) -> Result<&'static register::Pool> {
+        let PoolOptions { initial_bytes, max_bytes, huge_pages, shared, node } = options;
         let options = register::PoolOptions {
             access: access.to_core()?,
-            initial_bytes: or_default(options.initial_bytes, "initial_bytes is 0, but a pool begins with some memory")?,
-            max_bytes: or_default(options.max_bytes, "max_bytes is 0, so nothing could be allocated")?,
+            initial_bytes: or_default(initial_bytes, "initial_bytes is 0, but a pool begins with some memory")?,
+            max_bytes: or_default(max_bytes, "max_bytes is 0, so nothing could be allocated")?,
         };
-        let core = register::Pool::open(self.core(), &options).map_err(Error::from_core)?;
-        Ok(Pool(Arc::new(Open { core, domain: self.id() })))
+        let memory = register::PoolMemory { huge_pages, shared, node, adopted };
+        register::Pool::open_in(self.core(), &options, &memory).map_err(Error::from_core)
     }
 }
 
@@ -158,6 +211,23 @@ impl Pool {
         self.0.core.keys_in(domain.core(), memory.as_ptr().cast()).ok().map(Keys)
     }
 
+    /// The memfd of a [shared](PoolOptions::shared) pool, which grows and never gets shorter. `None` for another.
+    ///
+    /// # Safety
+    /// It opens all the pool's blocks, as a remote key does. Whoever gets it may not use it against Rust's rules for
+    /// any of them.
+    #[must_use]
+    pub unsafe fn file(&self) -> Option<BorrowedFd<'_>> {
+        // SAFETY: the descriptor stays open until the pool closes.
+        self.0.core.descriptor().ok().map(|descriptor| unsafe { BorrowedFd::borrow_raw(descriptor) })
+    }
+
+    /// Where `memory` begins in that file. `None` if it is not this pool's, or the pool is not shared.
+    #[must_use]
+    pub fn file_offset<T>(&self, memory: &[T]) -> Option<u64> {
+        self.0.core.file_offset(memory.as_ptr().cast()).ok()
+    }
+
     /// Deregisters and gives back every chunk that has no block in use, and returns their bytes. A chunk that a backend
     /// fails to deregister stays in the pool.
     #[expect(clippy::must_use_candidate, reason = "it is called for its effect")]
@@ -172,8 +242,8 @@ impl Pool {
     /// backend fails.
     pub fn close(self) -> Result<(), Rejected<Self>> {
         let cloned = |open| Error::new(libc::EBUSY, "the pool still has a clone").giving_back(Self(open));
-        let open = ManuallyDrop::new(Arc::try_unwrap(self.0).map_err(cloned)?);
-        let outcome = open.core.close();
+        let mut open = ManuallyDrop::new(Arc::try_unwrap(self.0).map_err(cloned)?);
+        let outcome = open.core.close().map(|()| open.adopted = None);
         outcome.map_err(|error| Error::from_core(error).giving_back(Self(Arc::new(ManuallyDrop::into_inner(open)))))
     }
 
@@ -197,7 +267,7 @@ unsafe impl Allocator for Pool {
     unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
         if layout.size() != 0 {
             // SAFETY: the caller's promise; the heap takes a pool's blocks back.
-            unsafe { heap::free(block.as_ptr()) }
+            unsafe { heap::free_with(block.as_ptr(), register::free_pooled) }
         }
     }
 }

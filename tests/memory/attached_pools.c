@@ -55,7 +55,8 @@ CASE(bad_attachments_are_refused_by_name) {
 
 CASE(a_pool_serves_256_domains) {
     open_on_first(64 * KIB);
-    for (int count = 1; count < 256; count++) EXPECT_OK(rdmalloc_pool_attach(pool, (second = open_rig(NULL)).domain, 0));
+    for (int count = 1; count < 256; count++)
+        EXPECT_OK(rdmalloc_pool_attach(pool, (second = open_rig(NULL)).domain, 0));
     EXPECT_ERROR(rdmalloc_pool_attach(pool, open_rig(NULL).domain, 0), ENOSPC, "256");
     entry_in(second, block_of(128 * KIB));
 }

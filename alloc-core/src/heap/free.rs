@@ -17,32 +17,42 @@ use core::ptr;
 /// `pointer` is null, or a block that the caller has and gives up.
 #[inline(always)]
 pub unsafe fn free(pointer: *mut u8) {
+    // SAFETY: the caller's promise.
+    unsafe { free_with(pointer, pass_to_pool) }
+}
+
+/// As [`free`], for a caller that can name the holder's `pool_freed`, which spares a pool's block an indirect jump.
+///
+/// # Safety
+/// As for [`free`].
+#[inline(always)]
+pub unsafe fn free_with(pointer: *mut u8, pool_freed: PoolFreed) {
     #[inline(never)]
     unsafe extern "C" fn free_far_from_home(address: usize) {
         if address != 0 {
             // SAFETY: the caller's promise.
-            unsafe { free_tagged(address, map::tag(address)) }
+            unsafe { free_tagged(address, map::tag(address), pass_to_pool) }
         }
     }
     let address = pointer.expose_provenance();
     // SAFETY: the caller's promise.
     unsafe {
         match map::home_tag(address) {
-            Some(tag) => free_tagged(address, tag),
+            Some(tag) => free_tagged(address, tag, pool_freed),
             None => free_far_from_home(address),
         }
     }
 }
 
 #[inline(always)]
-unsafe fn free_tagged(address: usize, tag: usize) {
+unsafe fn free_tagged(address: usize, tag: usize, pool_freed: PoolFreed) {
     // SAFETY: such a tag is the address of the bin for a small block that nothing holds.
     unsafe {
         if Bins::current().are_named_by(tag) {
             free_own(&*ptr::with_exposed_provenance(tag), address)
         } else {
             crate::os::unlikely();
-            free_slowly(address, tag)
+            free_elsewhere(address, tag, pool_freed)
         }
     }
 }
@@ -82,7 +92,23 @@ pub unsafe fn free_sized(pointer: *mut u8, size: usize) {
         }
     }
     // SAFETY: the caller's promise.
-    unsafe { free_slowly(address, tag) }
+    unsafe { free_elsewhere(address, tag, pass_to_pool) }
+}
+
+type PoolFreed = extern "C" fn(usize, map::PoolTag);
+
+extern "C" fn pass_to_pool(address: usize, tag: map::PoolTag) {
+    (holder::get().expect("only a holder has pools").pool_freed)(address, tag)
+}
+
+/// For a block that does not go into one of the thread's bins.
+#[inline(always)]
+unsafe fn free_elsewhere(address: usize, raw_tag: usize, pool_freed: PoolFreed) {
+    match map::PoolTag::of(raw_tag) {
+        Some(tag) => pool_freed(address, tag),
+        // SAFETY: the caller's promise.
+        None => unsafe { free_slowly(address, raw_tag) },
+    }
 }
 
 /// The C ABI says that it cannot unwind, which lets the fast paths jump to it.
@@ -91,12 +117,11 @@ unsafe extern "C" fn free_slowly(address: usize, raw_tag: usize) {
     match (Tag::unwatched(raw_tag), ThreadHeap::current()) {
         // SAFETY: the tag says that it is a small block that nothing holds.
         (Some(tag), Some(heap)) => heap.free(unsafe { Block::at(address) }, tag),
-        _ => match (map::span_at(address), holder::get()) {
-            (Some(span), Some(holder)) if span.state() == State::Pool => (holder.pool_freed)(span, address),
+        _ => match map::span_at(address) {
             // SAFETY: the caller's promise.
-            (Some(span), _) => unsafe { free_rarely(span, address) },
-            (None, _) if address == 0 => {}
-            (None, _) => free_foreign(address),
+            Some(span) => unsafe { free_rarely(span, address) },
+            None if address == 0 => {}
+            None => free_foreign(address),
         },
     }
 }
@@ -158,7 +183,7 @@ pub(super) fn pass_to_holder(span: &'static Span, block: Extent) {
 
 #[cold]
 #[inline(never)]
-extern "C" fn free_foreign(address: usize) {
+pub(crate) extern "C" fn free_foreign(address: usize) {
     if FOREIGN_FREE.is("abort") {
         text::misuse(
             address,
@@ -179,9 +204,6 @@ pub fn usable_size(pointer: *const u8) -> usize {
         Some((span, State::Large | State::Lost)) => {
             span.block_at(address).map_or(0, |block| block.end.saturating_sub(address))
         }
-        Some((span, State::Pool)) => {
-            holder::get().and_then(|holder| (holder.pool_block)(span, address)).map_or(0, Extent::len)
-        }
-        _ => 0,
+        _ => holder::get().and_then(|holder| (holder.pool_block)(address)).map_or(0, Extent::len),
     }
 }

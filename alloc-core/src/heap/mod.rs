@@ -32,7 +32,8 @@ mod thread_heap;
 mod usage;
 mod zeros;
 
-pub use free::{free, free_sized, usable_size};
+pub(crate) use free::free_foreign;
+pub use free::{free, free_sized, free_with, usable_size};
 pub use large::take_for_pool;
 pub use resize::reallocate;
 pub use usage::{cached_bytes, foreign_frees, live_bytes, peak_large_bytes, shared_lock_count};

@@ -38,16 +38,17 @@ fn fits(pointer: *mut u8, usable: usize, size: usize, alignment: usize) -> bool 
 unsafe fn reallocate_large(pointer: *mut u8, size: usize, alignment: usize) -> *mut u8 {
     let address = pointer.addr();
     let usable = usable_size(pointer);
-    let Some(span) = map::span_at(address).filter(|_| usable > 0) else {
+    if usable == 0 {
         text::misuse(address, "realloc of a pointer that is not from rdmalloc, or that was freed");
-    };
-    if span.state() == State::Pool && size <= usable {
-        // A copy would not be in the pool.
-        return pointer;
     }
     if size >= ADDRESS_LIMIT {
         return ptr::null_mut();
     }
+    let Some(span) = map::span_at(address).filter(|span| span.state() != State::Pool) else {
+        // It is a pool's, and a copy would not be.
+        // SAFETY: the caller's promise.
+        return if size <= usable { pointer } else { unsafe { copy_to_new(pointer, usable, size, alignment) } };
+    };
     if span.state() == State::Large && address != span.base() {
         text::misuse(address, "realloc of a pointer into the middle of a block");
     }

@@ -20,7 +20,8 @@ impl Tag {
     /// `None` unless the address is in a small span.
     #[inline]
     pub fn at(address: usize) -> Option<Tag> {
-        NonZeroUsize::new(map::tag(address) & !map::WATCHED).map(Tag)
+        let raw = map::tag(address);
+        NonZeroUsize::new(raw & !map::WATCHED).filter(|_| map::PoolTag::of(raw).is_none()).map(Tag)
     }
 
     /// # Safety

@@ -30,6 +30,11 @@ pub fn commit_share() -> Option<usize> {
     Some(limit.map_or_else(memory_share, |kib| kib * super::KIB / launcher::ranks_on_node()))
 }
 
+/// `ulimit -f`.
+pub fn file_size() -> Option<usize> {
+    rlimit(libc::RLIMIT_FSIZE)
+}
+
 /// `vm.max_map_count`.
 pub fn mappings() -> usize {
     number_in(c"/proc/sys/vm/max_map_count").unwrap_or(65530)

@@ -23,6 +23,7 @@ pub(crate) mod numa;
 mod once;
 pub mod order;
 pub mod pages;
+pub(crate) mod placed;
 pub(crate) mod radix;
 pub mod settings;
 pub mod symbols;

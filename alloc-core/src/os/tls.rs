@@ -14,6 +14,8 @@ pub enum Word {
     Heapless,
     /// The lease slot to try first.
     LeaseSlot,
+    /// The cache of the pool that the thread used last. It goes with the table of lease slots.
+    PoolCache,
     /// Whether a call that other libraries hook is on the stack.
     InHook,
     /// What the thread is to our own threads.

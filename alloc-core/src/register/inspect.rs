@@ -29,8 +29,7 @@ pub fn query(address: *const u8) -> Result<SpanInfo, Error> {
     let mut info = first_span_in(Extent { start: address, end: address.saturating_add(1) })
         .ok_or(Error::new(libc::ENOENT, "the address is not in rdmalloc's heap"))?;
     if info.state == SpanState::Pool {
-        let block =
-            holder::get().zip(map::span_at(address)).and_then(|(holder, span)| (holder.pool_block)(span, address));
+        let block = holder::get().and_then(|holder| (holder.pool_block)(address));
         (info.block, info.block_length) = block.map_or((0, 0), |block| (block.start, block.len()));
     }
     Ok(info)

@@ -35,8 +35,9 @@ mod trim;
 mod types;
 
 pub use inspect::{RegionInfo, heap_stats, query, regions, spans, stats, total_stats, validate};
-pub use memory::chunks::Pool;
+pub use memory::chunks::{Block as PoolBlock, Pool, PoolMemory};
 pub use ops::{FrontDoor, Lease, invalidate, make_room, retire};
+pub use pool::free as free_pooled;
 pub(crate) use sources::prepare_for_fork;
 pub use sources::{Foreign, abandon_adopted, adopt, disown, query_adopted};
 pub use state::Domain;

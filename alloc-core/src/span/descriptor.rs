@@ -117,8 +117,6 @@ pub struct Span {
     /// Under the same lock: no block has come back since its free pages were discarded.
     pub is_purged: Cell<bool>,
     pub free_blocks: FreeBitmap,
-    /// The holder's own record of a pool span.
-    pub pool: AtomicPtr<()>,
     /// The rest is under the store's lock.
     by_size: RBTreeLink,
     pub(super) fate: Cell<Fate>,

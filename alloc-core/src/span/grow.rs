@@ -91,7 +91,13 @@ fn map_from(start: usize, length: usize) -> Result<Extent, i32> {
     map(ample).or_else(|_| map(exact))
 }
 
-/// Lets the kernel choose. If it chooses adopted addresses, the mapping stays in its way while it chooses again.
+/// Maps wherever the kernel likes, but for adopted addresses.
+pub fn map_off_heap(length: usize, alignment: usize) -> Option<Extent> {
+    const TRIES: usize = 64;
+    map_elsewhere(length, alignment, TRIES)
+}
+
+/// If the kernel chooses adopted addresses, the mapping stays in its way while it chooses again.
 fn map_elsewhere(length: usize, alignment: usize, tries: usize) -> Option<Extent> {
     let mapping = pages::map_aligned(length, alignment)?;
     if holder::first_adopted(mapping).is_none() {
@@ -106,7 +112,6 @@ fn map_elsewhere(length: usize, alignment: usize, tries: usize) -> Option<Extent
 /// Maps at least `length` bytes at a multiple of `alignment`.
 pub(super) fn map_anywhere(length: usize, alignment: usize) -> Option<Extent> {
     const TRIES: usize = 3;
-    const KERNEL_TRIES: usize = 64;
     let is_huge = length >= HUGE;
     let stretch = &STRETCHES[usize::from(is_huge)];
     if stretch.cursor.load(Relaxed) == 0 {
@@ -125,7 +130,7 @@ pub(super) fn map_anywhere(length: usize, alignment: usize) -> Option<Extent> {
             Err(_) => break,
         }
     }
-    map_elsewhere(length, alignment, KERNEL_TRIES)
+    map_off_heap(length, alignment)
 }
 
 /// Gives a new mapping a span, in transit. On failure the mapping is undone.

@@ -11,10 +11,10 @@ use once_cell::race::OnceRef;
 pub struct Holder {
     /// A held block was freed. The holder has it now, and gives it back when it may be reused.
     pub freed: fn(&'static Span, Extent),
-    /// An address in a pool span was freed. It leaves `errno` as it was.
-    pub pool_freed: extern "C" fn(&'static Span, usize),
-    /// The block in use at an address in a pool span.
-    pub pool_block: fn(&'static Span, usize) -> Option<Extent>,
+    /// An address in a slice with this tag was freed. It leaves `errno` as it was.
+    pub pool_freed: extern "C" fn(usize, map::PoolTag),
+    /// The pool's block that is in use at an address.
+    pub pool_block: fn(usize) -> Option<Extent>,
     /// These pages are to leave. The holder begins to end whatever pins them.
     pub clear: fn(Extent),
     /// Of all that pins part of a range, what starts first. The holder calls [`Store::unblock`] once that has gone.

@@ -1,12 +1,13 @@
 //! The address map: from any address to its span, in constant time and with no lock.
 //!
 //! Every slice of every span has an entry. A small span's slices also have a tag, which is all that
-//! the fast path of `free` reads.
+//! the fast path of `free` reads. So do those of a pool's chunk, which need be no span.
 
 use super::Span;
 use crate::os::pages::HUGE_PAGE;
 use crate::os::radix::{self, ADDRESS_LIMIT, LEAF_REACH, LEAF_SLICES, Radix, slice_index};
 use crate::os::{Extent, Isolated, SLICE};
+use core::num::NonZeroUsize;
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize};
@@ -14,9 +15,31 @@ use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize};
 /// The bit of a tag that says that the span has a [`Watch`](super::Watch). The heap owns the others.
 pub const WATCHED: usize = 1 << 63;
 
+/// The bit that marks a pool's tag. Every other tag is an aligned address.
+const POOLED: usize = 1;
+
+/// The tag of a slice that a pool's chunk touches: the address of the holder's record of that.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct PoolTag(usize);
+
+impl PoolTag {
+    #[inline(always)]
+    pub fn of(tag: usize) -> Option<Self> {
+        (tag & POOLED != 0).then_some(Self(tag))
+    }
+
+    #[inline(always)]
+    pub fn record(self) -> NonZeroUsize {
+        // SAFETY: `set_pool_tags` has added the bit to such an address.
+        unsafe { NonZeroUsize::new_unchecked(self.0 - POOLED) }
+    }
+}
+
 #[repr(C)]
 struct Leaf {
-    /// Relaxed: a tag is set before its blocks are handed out, and watched before they are freed.
+    /// Relaxed: a tag is set before its blocks are handed out, and watched before they are freed. For those who have no
+    /// block there, release and acquire publish a pool's record.
     tags: [AtomicUsize; LEAF_SLICES],
     /// Acquire and release publish the descriptor.
     spans: [AtomicPtr<Span>; LEAF_SLICES],
@@ -65,14 +88,25 @@ fn locate(address: usize) -> Option<(&'static Leaf, usize)> {
 
 /// Makes room for a range's entries. It may map, so no lock may be held.
 #[must_use]
-pub(super) fn cover(range: Extent) -> bool {
+pub fn cover(range: Extent) -> bool {
     MAP.cover(range)
 }
 
-/// Zero, unless the address is in a small span.
+/// Zero, unless the address is in a small span or a pool.
 #[inline(always)]
 pub fn tag(address: usize) -> usize {
     locate(address).map_or(0, |(leaf, slice)| leaf.tags[slice].load(Relaxed))
+}
+
+#[inline(always)]
+pub fn pool_tag(address: usize) -> Option<PoolTag> {
+    locate(address).and_then(|(leaf, slice)| PoolTag::of(leaf.tags[slice].load(Acquire)))
+}
+
+/// Has the slices that a range touches lead to a record of the holder's, or to nothing. The range is covered.
+pub fn set_pool_tags(range: Extent, record: Option<NonZeroUsize>) {
+    let tag = record.map_or(0, |record| record.get() + POOLED);
+    MAP.runs(range, |leaf, slices| leaf.tags[slices].iter().for_each(|entry| entry.store(tag, Release)));
 }
 
 /// As [`tag`], if the short way leads there.

@@ -28,6 +28,7 @@ mod watch;
 
 pub use descriptor::{QueueAdapter, Span, SpanQueue, State};
 pub use free_bitmap::FreeBitmap;
+pub(crate) use grow::map_off_heap;
 pub use holder::Holder;
 pub use request::Purpose;
 pub(crate) use request::{Placement, Request};

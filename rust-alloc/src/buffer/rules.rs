@@ -128,6 +128,30 @@
 //! pool.attach_with_access(domain, Access::REMOTE_READ);
 //! # }
 //! ```
+//! A pool's file opens its blocks as such a key does.
+//! ```compile_fail,E0133
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(pool: &Pool) {
+//! pool.file();
+//! # }
+//! ```
+//! The descriptor does not outlive the pool.
+//! ```compile_fail,E0505
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(pool: Pool) {
+//! let file = unsafe { pool.file() };
+//! drop(pool);
+//! file.unwrap();
+//! # }
+//! ```
+//! A range cannot be disowned under its pool.
+//! ```compile_fail,E0382
+//! # use rdmalloc::{buffer::*, *};
+//! # fn rule(domain: &Domain, memory: Adopted) {
+//! let pool = unsafe { domain.pool_in(memory, Access::LOCAL_WRITE, PoolOptions::new()) };
+//! memory.disown();
+//! # }
+//! ```
 //! A part cannot be duplicated.
 //! ```compile_fail,E0277
 //! # use rdmalloc::{buffer::*, *};

@@ -1,8 +1,10 @@
-//! One pool in several domains.
+//! One pool in several domains, on any thread, and in other memory than the heap's.
 
 use crate::recorder::{LARGE, Recorder, alone};
 use io_uring::IoUring;
-use rdmalloc::{Access, Domain, Options, PoolOptions, PoolVec};
+use rdmalloc::{Access, AdoptOptions, Adopted, Domain, Limit, Options, Pool, PoolOptions, PoolVec};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::thread;
 
 #[test]
@@ -59,4 +61,37 @@ fn a_dropped_pool_leaves_a_delayed_deregistration_to_its_domain() {
     drop(domain.pool(PoolOptions::new()).unwrap());
     recorder.log().on_deregister = None;
     domain.close().unwrap();
+}
+
+#[test]
+fn a_shared_pools_blocks_are_in_its_file() {
+    let _alone = alone();
+    let (domain, _) = Recorder::open(Options::new());
+    let pool = domain.pool(PoolOptions::new().shared(true).node(0)).unwrap();
+    let mut vecs = [(); 2].map(|()| pool.try_vec::<u8>(LARGE).unwrap());
+    vecs[1].extend_from_slice(b"shared");
+    // SAFETY: it is only read.
+    let file = File::from(unsafe { pool.file() }.unwrap().try_clone_to_owned().unwrap());
+    let mut seen = [0; 4];
+    file.read_exact_at(&mut seen, pool.file_offset(&vecs[1][2..]).unwrap()).unwrap();
+    assert_eq!((&seen, pool.file_offset(&seen)), (b"ared", None));
+    assert_eq!(domain.pool(PoolOptions::new().node(1023)).unwrap_err().errno(), libc::EINVAL);
+}
+
+#[test]
+fn a_pool_has_its_adopted_range_until_it_closes() {
+    static mut DATA: [u8; LARGE] = [0; LARGE];
+    let (_alone, data) = (alone(), &raw mut DATA as *const [u8]);
+    let (domain, _) = Recorder::open(Options::new());
+    for closes in [|pool: Pool| pool.close().unwrap(), drop] {
+        // SAFETY: the data stays, and has no other use.
+        let pool = unsafe {
+            domain.pool_in(Adopted::new(data, AdoptOptions::new()).unwrap(), Access::LOCAL_WRITE, PoolOptions::new())
+        };
+        let pool = pool.unwrap();
+        assert!((data.addr()..data.addr() + LARGE).contains(&pool.try_vec::<u8>(100).unwrap().as_ptr().addr()));
+        assert_eq!(pool.try_vec::<u8>(LARGE + 1).unwrap_err().limit(), Some(Limit::PoolBytes));
+        closes(pool);
+        assert_eq!(Adopted::query(data), None);
+    }
 }

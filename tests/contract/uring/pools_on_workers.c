@@ -64,6 +64,12 @@ CASE(the_rings_thread_gets_keys_without_a_progress_call) {
     for (size_t i = 0; i < BLOCKS; i++) expect_keys_that_work(blocks[i]);
 }
 
+CASE(its_acquires_hit_without_a_progress_call) {
+    grow_on_a_worker();
+    for (size_t i = 0; i < BLOCKS; i++) expect_transfers(rig, blocks[i], BLOCK);
+    EXPECT(stats_of(rig).misses == 0 && !is_woken());
+}
+
 static void *attach_the_ring(void *unused) {
     EXPECT_OK(rdmalloc_pool_attach(pool, rig.domain, LOCAL));
     return unused;

@@ -7,6 +7,7 @@ pub enum Word {
     Heap,
     Heapless,
     LeaseSlot,
+    PoolCache,
     InHook,
     LocksHeld,
     BackendDepth,
@@ -18,7 +19,7 @@ pub struct NoHeap([u8; 16 * super::KIB]);
 pub static NO_HEAP: NoHeap = NoHeap([0; _]);
 
 loom::thread_local! {
-    static WORDS: [Cell<usize>; 6] = [core::ptr::from_ref(&NO_HEAP).expose_provenance(), 0, 0, 0, 0, 0].map(Cell::new);
+    static WORDS: [Cell<usize>; 7] = [core::ptr::from_ref(&NO_HEAP).expose_provenance(), 0, 0, 0, 0, 0, 0].map(Cell::new);
 }
 
 impl Word {

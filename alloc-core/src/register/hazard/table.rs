@@ -40,6 +40,7 @@ impl ThreadSlot {
     /// For a thread that gives its table up.
     pub fn forget_current() {
         Word::LeaseSlot.set(0);
+        Word::PoolCache.set(0);
     }
 
     fn make_current(&'static self) {

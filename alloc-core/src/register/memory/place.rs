@@ -29,10 +29,7 @@ pub struct Request {
 impl Request {
     /// Whether a region that holds no pages serves it. Such a region would reach outside an adopted range.
     pub fn is_local_on_demand(&self, pinning: Pinning) -> bool {
-        pinning.is_on_demand()
-            && !self.access.is_remote()
-            && !self.mode.exact
-            && !matches!(self.place, Place::Adopted(_))
+        pinning.is_on_demand() && !self.access.is_remote() && !self.mode.exact && !self.place.is_adopted()
     }
 }
 
@@ -62,17 +59,27 @@ impl Place {
     #[inline]
     pub fn of(range: Extent) -> Self {
         let Some(span) = map::span_at(range.start) else {
-            return Adopted::guess(range).map_or_else(|| Self::unadopted(range), Place::Adopted);
+            let adopted = || Adopted::guess(range).map(Place::Adopted);
+            return Self::pooled(range).or_else(adopted).unwrap_or_else(|| Self::unadopted(range));
         };
         match (span.state(), span.block_around(range)) {
             (State::Small, Some(block)) => Place::Small(span, block),
             (State::Large, Some(block)) => Place::Large(span, block),
-            (State::Pool, _) => {
-                let block = Chunk::of(span).and_then(|chunk| chunk.block_in_use(range.start));
-                block.filter(|block| block.extent().contains(range)).map_or(Place::Unknown, Place::Pooled)
-            }
+            (State::Pool, _) => Self::pooled(range).unwrap_or(Place::Unknown),
             _ => Place::Unknown,
         }
+    }
+
+    #[inline]
+    fn pooled(range: Extent) -> Option<Self> {
+        let block = Chunk::at(range.start)?.block_in_use(range.start)?;
+        block.extent().contains(range).then_some(Place::Pooled(block))
+    }
+
+    /// Whether it is in an adopted range, perhaps in a pool there, so that no key may reach outside that.
+    #[inline]
+    pub fn is_adopted(self) -> bool {
+        matches!(self, Place::Adopted(_)) || matches!(self, Place::Pooled(block) if block.chunk.is_adopted())
     }
 
     /// For a range that is neither the heap's nor adopted.
@@ -105,6 +112,7 @@ impl Place {
     /// The kinds of cached region whose keys are known to be right here.
     pub fn trusted_kinds(self) -> Kinds {
         match self {
+            Place::Pooled(_) if self.is_adopted() => kinds_where!(rules => matches!(rules.trust, Trust::Stable)),
             Place::Small(..) | Place::Large(..) | Place::Pooled(_) | Place::Static(_) => {
                 kinds_where!(rules => matches!(rules.trust, Trust::Stable | Trust::Anywhere))
             }

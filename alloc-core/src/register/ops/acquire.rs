@@ -136,6 +136,12 @@ impl Domain {
         }
         let mut registry = state::lock();
         self.check_open(&registry)?;
+        if Adoption::overlapping(&registry, range).any(|adoption| *adoption.has_pool.get(&registry)) {
+            drop(registry);
+            // It is in no one block. An exact region of unknown memory is never cached, and holds the blocks under it.
+            let mode = Mode { exact: true, ..request.mode };
+            return self.acquire_counted(Request { place: Place::Unknown, mode, ..request });
+        }
         let visit = Visit::begin(&mut registry, range);
         drop(registry);
         let place = match &visit {
@@ -172,6 +178,9 @@ impl Domain {
     #[inline(never)]
     pub(in crate::register) fn acquire_counted(&'static self, request: Request) -> Result<Lease, Error> {
         let (setup, regions) = self.check_request(&request)?;
+        if let (Place::Pooled(block), false) = (request.place, request.mode.hit_only) {
+            self.catch_up_with(block.chunk);
+        }
         let request = &look_closer(request, &setup)?;
         if !request.place.try_hold() && !holder::hold(request.range) {
             return Err(Error::NO_MEMORY);

@@ -37,6 +37,16 @@ impl Domain {
         };
         each_pool().filter(|pool| pool.members.find(self).is_some()).map(register).fold(Ok(()), Result::and)
     }
+
+    /// Before a miss in a pool's block: runs that errand early if this chunk waits for it. If it fails, the block gets
+    /// a region of its own.
+    pub(super) fn catch_up_with(&'static self, chunk: &Chunk) {
+        let is_missing = chunk.pool().members.find(self).is_some_and(|member| chunk.region(member.index).is_none());
+        if is_missing && !in_backend_call() && self.check_caller().is_ok() {
+            let errand = state::lock().take_errand(self);
+            errand.inspect(|errand| _ = errand(self));
+        }
+    }
 }
 
 impl Member {

@@ -2,6 +2,7 @@
 //! says what the running call may do of that, by guarantee 7. A backend that is bound to another thread is left to that one.
 
 use super::Backend;
+use crate::register::memory::chunks;
 use crate::register::state::{self, Domain, DomainId, DueCursor, Registry};
 use crate::register::types::in_backend_call;
 use crate::span::release;
@@ -93,6 +94,9 @@ pub fn do_due(permit: Permit) -> bool {
     // Releasing pages retires the regions over them, and deregistering those lets the pages go.
     while permit.releases_pages && (release::tidy(), Permit { waits: false, ..permit }.call_backends()).1 {
         has_called = true;
+    }
+    if permit.releases_pages {
+        chunks::unmap_leaving();
     }
     has_called
 }

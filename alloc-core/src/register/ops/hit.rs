@@ -57,6 +57,7 @@ pub(super) fn search(domain: &Domain, range: Extent, place: Place, access: Acces
         let is_right = || match place {
             // SAFETY: it is called only once the gate has let the slot in.
             Place::Adopted(adopted) => unsafe { adopted.is_served_by(region, range) },
+            _ if place.is_adopted() => region.adoption().is_some(),
             _ => !place.needs_exact_bounds(access) || region.extent() == range,
         };
         let enter = || region.gate.enter(thread.bit()) && is_right();

@@ -1,14 +1,13 @@
 //! Adding chunks to a pool and removing them. All but `take_when_short` run under its growth mutex.
 
-use crate::os::{Error, Extent, Limit, SLICE};
-use crate::register::memory::chunks::{Block, Chunk, ChunkList, MAX_CHUNK, Member, Pool, Setup, Shape, Stock, UNIT};
-use crate::register::ops::{Permit, do_due, owners, reuse};
+use crate::os::{Error, Limit, SLICE};
+use crate::register::memory::chunks::{
+    Block, Chunk, ChunkList, MAX_CHUNK, Member, Pool, Setup, Shape, Source, Stock, UNIT,
+};
+use crate::register::ops::{Permit, do_due, owners};
 use crate::register::policy::budget;
 use crate::register::state::{self, Registry};
 use crate::register::types::Device;
-use crate::span::{Span, State, store};
-use core::ptr;
-use core::sync::atomic::Ordering::Relaxed;
 
 impl Pool {
     /// A block and the shape that it has, for a request that the stock could not serve.
@@ -46,9 +45,9 @@ impl Pool {
     }
 
     /// Grows until it has this many bytes, in as few chunks as its domains allow.
-    pub(super) fn fill(&'static self, bytes: usize) -> Result<(), Error> {
+    pub(super) fn fill(&'static self, source: Source, bytes: usize) -> Result<(), Error> {
         while let missing @ 1.. = bytes.saturating_sub(self.total_bytes()) {
-            let chunk = self.new_chunk(missing.min(self.longest_chunk(UNIT)?), UNIT)?;
+            let chunk = self.new_chunk(source, missing.min(self.longest_chunk(source, UNIT)?), UNIT)?;
             self.with_stock(|stock| stock.add(chunk));
         }
         Ok(())
@@ -56,24 +55,25 @@ impl Pool {
 
     /// A chunk that has room for a large block. It doubles the pool, as far as the limits allow.
     fn grow(&'static self, setup: Setup, shape: Shape) -> Result<&'static Chunk, Error> {
-        let (needed, cap) = (shape.run_length, whole_units(setup.max_bytes));
-        let is_full = Error::new(libc::ENOMEM, "the pool's max_bytes of {} has no room for the block");
-        let is_full = is_full.with(setup.max_bytes).met(Limit::PoolBytes);
-        let longest = if needed > cap { Err(is_full) } else { self.longest_chunk(needed) }?;
-        // Empty chunks that are each too short give way to one that is not.
+        let Setup { initial_bytes, max_bytes, source } = setup;
+        let (needed, cap) = (shape.run_length.next_multiple_of(source.grain()), source.round_down(max_bytes));
+        let is_full = source.is_full(max_bytes);
+        let longest = if needed > cap { Err(is_full) } else { self.longest_chunk(source, needed) }?;
+        // Empty chunks that are each too short give way to one that is not. In an adopted range any may be in the way.
         let in_the_way = self.with_stock(|stock| {
             let excess = needed.saturating_sub(cap - stock.total_bytes);
-            (excess <= stock.empty_bytes()).then(|| stock.withdraw_empty(excess))
+            let bytes = if matches!(source, Source::Adopted(_)) { usize::MAX } else { excess };
+            (excess <= stock.empty_bytes()).then(|| stock.withdraw_empty(bytes))
         });
         // A loose lease keeps its chunk, though not its block.
         let unless_leased = |error: Error| if error == Self::LEASED { is_full } else { error };
-        self.remove_chunks(in_the_way.ok_or(is_full)?, Motive::Replace).map_err(unless_leased)?;
+        self.remove_chunks(source, in_the_way.ok_or(is_full)?, Motive::Replace).map_err(unless_leased)?;
         let total = self.total_bytes();
         let affordable = self.least(|registry, member| budget::window_cap(registry, member.domain));
-        let ample = total.max(setup.initial_bytes).min(whole_units(affordable)).max(SLICE);
+        let ample = source.round_down(total.max(initial_bytes).min(affordable).max(SLICE));
         let mut length = ample.min(longest).min(cap - total).max(needed);
         loop {
-            match self.new_chunk(length, shape.alignment) {
+            match self.new_chunk(source, length, shape.alignment) {
                 Err(error) if error.limit().is_some() && length > needed => {
                     length = (length / 2 / needed).max(1) * needed
                 }
@@ -88,31 +88,21 @@ impl Pool {
         self.members.iter().map(|member| limit(&registry, member)).fold(MAX_CHUNK, usize::min)
     }
 
-    fn longest_chunk(&self, needed: usize) -> Result<usize, Error> {
+    fn longest_chunk(&self, source: Source, needed: usize) -> Result<usize, Error> {
         let longest = self.least(|registry, member| member.domain.setup(registry).device.max_region_length);
         let cause = "the pool needs a region that is longer than the domain's max_region_length of {} bytes";
         let too_long = Error::new(libc::EMSGSIZE, cause).with(longest).met(Limit::RegionLength);
-        Some(whole_units(longest)).filter(|&longest| needed <= longest).ok_or(too_long)
+        Some(source.round_down(longest)).filter(|&longest| needed <= longest).ok_or(too_long)
     }
 
     /// It is registered in every domain, or in none.
-    fn new_chunk(&'static self, length: usize, alignment: usize) -> Result<&'static Chunk, Error> {
-        let chunk = Chunk::take_record(length).ok_or(Error::NO_MEMORY)?;
-        let Some(store::Taken { span, dirty, .. }) =
-            crate::heap::take_for_pool(length.next_multiple_of(SLICE), alignment.max(SLICE))
-        else {
-            chunk.put_record(&mut state::lock());
-            return Err(Error::NO_MEMORY);
-        };
-        // A peer must not read what the heap had here, and a domain with remote rights may be attached later.
-        // SAFETY: the span is mapped, and is ours.
-        unsafe { dirty.as_ptr().write_bytes(0, dirty.len()) };
-        chunk.begin(span, Extent::at(span.start(), length), self);
-        chunk.register().map(|()| chunk).inspect_err(|_| dissolve(chunk))
+    fn new_chunk(&'static self, source: Source, length: usize, alignment: usize) -> Result<&'static Chunk, Error> {
+        let chunk = source.take(self, length, alignment)?;
+        chunk.register().map(|()| chunk).inspect_err(|_| dissolve(source, chunk, Motive::Replace))
     }
 
     /// Deregisters and ends chunks that were withdrawn. Those that fail go back into the stock.
-    pub(super) fn remove_chunks(&self, chunks: ChunkList, motive: Motive) -> Result<(), Error> {
+    pub(super) fn remove_chunks(&self, source: Source, chunks: ChunkList, motive: Motive) -> Result<(), Error> {
         let remove = |chunk: &'static Chunk| {
             owners::ask_if_awaited(chunk.extent());
             match chunk.deregister() {
@@ -123,8 +113,7 @@ impl Pool {
                     return Err(error);
                 }
             }
-            chunk.span().update_history(|history| history.goes_back = motive == Motive::Trim);
-            dissolve(chunk);
+            dissolve(source, chunk, motive);
             Ok(())
         };
         chunks.into_iter().map(remove).fold(Ok(()), Result::and)
@@ -138,31 +127,16 @@ pub(super) enum Motive {
     Replace,
     /// Their pages go back to the system.
     Trim,
-    /// Their keys must be dead, so a deregistration that is delayed is not left to the domain.
+    /// Their keys must be dead, so a deregistration that is delayed is not left to the domain. A file keeps their
+    /// pages, for the other processes that map it.
     Close,
 }
 
-pub(super) fn whole_units(bytes: usize) -> usize {
-    bytes / UNIT * UNIT
-}
-
 /// Ends a chunk that has no block. Its memory waits for any region that it still has.
-pub(super) fn dissolve(chunk: &'static Chunk) {
-    let (pool, span, mut registry) = (chunk.pool(), chunk.span(), state::lock());
+pub(super) fn dissolve(source: Source, chunk: &'static Chunk, motive: Motive) {
+    let (pool, mut registry) = (chunk.pool(), state::lock());
     pool.members.iter().for_each(|member| chunk.retire_in(&mut registry, member));
-    span.pool.store(ptr::null_mut(), Relaxed);
-    chunk.leave_index(&mut registry);
-    chunk.put_record(&mut registry);
-    give_back(&mut registry, span);
+    source.give_back(&mut registry, chunk, motive);
     drop(registry);
     pool.members.iter().for_each(Member::drain);
-}
-
-/// Frees a pool span as a large block, which waits for whatever regions lie over it.
-fn give_back(registry: &mut Registry, span: &'static Span) {
-    let (extent, store) = (span.extent(), store::lock());
-    span.set_state(State::Waiting);
-    drop(store);
-    reuse::wait(registry, extent);
-    reuse::reconsider(registry, extent);
 }

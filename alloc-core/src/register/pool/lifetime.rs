@@ -1,43 +1,72 @@
 //! Opening a pool, attaching domains to it, trimming it and closing it.
 
-use super::growth::{Motive, dissolve, whole_units};
+use super::growth::{Motive, dissolve};
 use crate::os::{Error, Limit, MIB};
-use crate::register::memory::chunks::{Chunk, Member, Pool, Setup, Shape, Stock, UNIT};
+use crate::register::memory::chunks::{Chunk, Member, Pool, PoolMemory, Setup, Shape, Source, Stock, UNIT};
 use crate::register::ops::{Permit, do_due};
 use crate::register::state::{self, Domain};
 use crate::register::types::{Access, PoolOptions};
 
 const DEFAULT_INITIAL_BYTES: usize = 2 * MIB;
 
-impl Pool {
-    /// Opens a pool, and registers its first memory. The domain cannot close before it.
-    pub fn open(domain: &'static Domain, options: &PoolOptions) -> Result<&'static Pool, Error> {
+impl Setup {
+    fn new(options: &PoolOptions, source: Source) -> Result<Self, Error> {
+        let (grain, room) = (source.grain(), source.room());
         let max_bytes = if options.max_bytes == 0 { usize::MAX } else { options.max_bytes };
         if max_bytes < options.initial_bytes.max(UNIT) {
             let cause = "the pool's max_bytes of {} is less than its initial_bytes, or than 4096";
             return Err(Error::new(libc::EINVAL, cause).with(max_bytes));
+        } else if max_bytes < grain {
+            return Err(
+                Error::new(libc::EINVAL, "the pool's max_bytes is less than a huge page of {} bytes").with(grain)
+            );
+        } else if let Some(room) = room.filter(|&room| room < options.initial_bytes.max(UNIT)) {
+            let cause =
+                "the adopted range has {} bytes in whole units of 4096, which is none, or less than initial_bytes";
+            return Err(Error::new(libc::EINVAL, cause).with(room));
         }
-        let initial_bytes = if options.initial_bytes == 0 { DEFAULT_INITIAL_BYTES } else { options.initial_bytes };
-        let initial_bytes = Shape::of(initial_bytes, UNIT).map(|_| initial_bytes.next_multiple_of(UNIT))?;
-        let setup = Setup { initial_bytes: initial_bytes.min(whole_units(max_bytes)), max_bytes };
-        let pool = Self::open_record(setup)?;
+        let max_bytes = max_bytes.min(room.unwrap_or(usize::MAX));
+        let default_bytes = room.map_or(DEFAULT_INITIAL_BYTES, |_| max_bytes);
+        let initial_bytes = if options.initial_bytes == 0 { default_bytes } else { options.initial_bytes };
+        let initial_bytes = Shape::of(initial_bytes, UNIT).map(|_| initial_bytes.next_multiple_of(grain))?;
+        Ok(Self { initial_bytes: initial_bytes.min(source.round_down(max_bytes)), max_bytes, source })
+    }
+}
+
+impl Pool {
+    /// Opens a pool on the heap, and registers its first memory. The domain cannot close before it.
+    pub fn open(domain: &'static Domain, options: &PoolOptions) -> Result<&'static Pool, Error> {
+        Self::open_in(domain, options, &PoolMemory::default())
+    }
+
+    /// The same in any memory.
+    pub fn open_in(
+        domain: &'static Domain,
+        options: &PoolOptions,
+        memory: &PoolMemory,
+    ) -> Result<&'static Pool, Error> {
+        domain.check_open(&state::lock())?;
+        let source = Source::open(memory)?;
+        let pool = Setup::new(options, source).and_then(Self::open_record).inspect_err(|_| source.close())?;
         let fill = || {
-            let (_mutex, _) = pool.lock_growth()?;
+            let (_mutex, setup) = pool.lock_growth()?;
             pool.admit(pool.members.candidate(domain, options.access)?)?;
-            pool.fill(setup.initial_bytes)
+            pool.fill(source, setup.initial_bytes)
         };
-        fill().map(|()| pool).inspect_err(|_| pool.discard())
+        fill().map(|()| pool).inspect_err(|_| pool.discard(source))
     }
 
     /// Undoes an opening that failed. Nobody can close it later, so its regions leave as any other does.
-    fn discard(&self) {
-        self.with_stock(|stock| stock.withdraw_empty(usize::MAX)).into_iter().for_each(dissolve);
-        self.end();
+    fn discard(&self, source: Source) {
+        for chunk in self.with_stock(|stock| stock.withdraw_empty(usize::MAX)) {
+            dissolve(source, chunk, Motive::Close);
+        }
+        self.end(source);
     }
 
     /// Registers all of the pool in one more domain, which cannot close before it. A failure leaves nothing there.
     pub fn attach(&'static self, domain: &'static Domain, access: Access) -> Result<(), Error> {
-        let (_mutex, _) = self.lock_growth()?;
+        let (_mutex, Setup { source, .. }) = self.lock_growth()?;
         let member = self.members.candidate(domain, access)?;
         let longest = domain.setup(&state::lock()).device.max_region_length;
         let is_too_long = |chunk: &Chunk| chunk.extent().len() > longest;
@@ -48,7 +77,7 @@ impl Pool {
         let before = self.total_bytes();
         let too_long = self.with_all_free_blocks(|stock| stock.withdraw_empty_if(is_too_long));
         let outcome =
-            self.remove_chunks(too_long, Motive::Replace).and_then(|()| match self.chunks().any(is_too_long) {
+            self.remove_chunks(source, too_long, Motive::Replace).and_then(|()| match self.chunks().any(is_too_long) {
                 true => {
                     let cause =
                         "a chunk of the pool is in use, and longer than the domain's max_region_length of {} bytes";
@@ -57,7 +86,7 @@ impl Pool {
                 false => self.admit(member),
             });
         // What cannot be had now is left to later growth, which can report the cause.
-        let _ = self.fill(before);
+        let _ = self.fill(source, before);
         outcome
     }
 
@@ -81,19 +110,19 @@ impl Pool {
 
     /// Deregisters and gives back every chunk that has no block in use. Returns their bytes, and the first failure.
     pub fn trim(&'static self) -> (usize, Result<(), Error>) {
-        let _mutex = match self.lock_growth() {
-            Ok((mutex, _)) => mutex,
+        let (_mutex, Setup { source, .. }) = match self.lock_growth() {
+            Ok(locked) => locked,
             Err(error) => return (0, Err(error)),
         };
         let before = self.total_bytes();
         let empty = self.with_all_free_blocks(|stock| stock.withdraw_empty(usize::MAX));
-        let outcome = self.remove_chunks(empty, Motive::Trim);
+        let outcome = self.remove_chunks(source, empty, Motive::Trim);
         (before - self.total_bytes(), outcome)
     }
 
     /// After a failure it stays open. After a success its record may become another pool.
     pub fn close(&'static self) -> Result<(), Error> {
-        let (_mutex, _) = self.lock_growth()?;
+        let (_mutex, Setup { source, .. }) = self.lock_growth()?;
         let withdraw = |stock: &mut Stock| match stock.lent_bytes {
             0 => Ok(stock.withdraw_empty(usize::MAX)),
             bytes => {
@@ -101,13 +130,14 @@ impl Pool {
                 Err(Error::new(libc::EBUSY, cause).with(bytes))
             }
         };
-        self.remove_chunks(self.with_all_free_blocks(withdraw)?, Motive::Close)?;
-        self.end();
+        self.remove_chunks(source, self.with_all_free_blocks(withdraw)?, Motive::Close)?;
+        self.end(source);
         Ok(())
     }
 
     /// For a pool that has no chunk left.
-    fn end(&self) {
+    fn end(&self, source: Source) {
+        source.close();
         core::iter::from_fn(|| self.members.pop()).for_each(dismiss);
         self.close_record(&mut state::lock());
     }

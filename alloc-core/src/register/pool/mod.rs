@@ -6,13 +6,15 @@
 mod freeing;
 mod growth;
 mod lifetime;
+mod supply;
 
 pub use freeing::free;
 
 use crate::os::Error;
 use crate::register::memory::chunks::{Block, Chunk, Pool, Shape};
-use crate::register::state::Domain;
+use crate::register::state::{self, Domain};
 use crate::register::types::Keys;
+use core::ffi::c_int;
 use core::ptr::NonNull;
 
 impl Pool {
@@ -40,6 +42,9 @@ impl Pool {
 
     #[inline(never)]
     fn allocate_slowly(&'static self, length: usize, alignment: usize) -> Result<Block, Error> {
+        if let Some(block) = self.try_allocate_again(length, alignment) {
+            return Ok(block);
+        }
         let shape = Shape::of(length, alignment)?;
         self.check_not_inherited()?;
         let (block, shape) = match self.take_from_stock(shape) {
@@ -63,11 +68,29 @@ impl Pool {
     }
 
     fn keys_at(&self, index: usize, address: *const u8) -> Result<Keys, Error> {
+        let block = self.block_at(address)?;
+        block.keys(index).map_or_else(|| self.register_late(block, index), Ok)
+    }
+
+    #[inline]
+    fn block_at(&self, address: *const u8) -> Result<Block, Error> {
         self.check_not_inherited()?;
         let chunk = Chunk::at(address.addr()).filter(|chunk| core::ptr::eq(chunk.pool(), self));
         let block = chunk.and_then(|chunk| chunk.block_in_use(address.addr()));
-        let block = block.ok_or(Error::new(libc::ENOENT, "the address is in no block of this pool"))?;
-        block.keys(index).map_or_else(|| self.register_late(block, index), Ok)
+        block.ok_or(Error::new(libc::ENOENT, "the address is in no block of this pool"))
+    }
+
+    /// A shared pool's descriptor, which closes with it.
+    pub fn descriptor(&self) -> Result<c_int, Error> {
+        self.check_not_inherited()?;
+        let file = self.setup(&state::lock()).ok_or(Self::CLOSED)?.source.file();
+        file.map(|file| file.0).ok_or(Error::new(libc::EINVAL, "the pool was not opened as shared, so it has no file"))
+    }
+
+    /// Where any address in one of a shared pool's blocks lies in its file.
+    pub fn file_offset(&self, address: *const u8) -> Result<u64, Error> {
+        let chunk = self.descriptor().and_then(|_| self.block_at(address))?.chunk;
+        Ok((chunk.file_offset() + (address.addr() - chunk.extent().start)) as u64)
     }
 
     /// Makes a region that a chunk in use lacks.

@@ -59,10 +59,10 @@ fn check_dmabuf(Dmabuf { descriptor, offset }: Dmabuf, range: Extent) -> Result<
 
 /// Deregisters the range that starts at an address in every domain, and forgets it. After an error it is still adopted.
 pub fn disown(address: *const u8) -> Result<(), Error> {
-    let range = unkept_at(&state::lock(), address.addr())?.extent();
+    let range = Adoption::unkept_at(&state::lock(), address.addr())?.extent();
     ops::invalidate(address, range.len())?;
     let mut registry = state::lock();
-    let adoption = unkept_at(&registry, address.addr())?;
+    let adoption = Adoption::unkept_at(&registry, address.addr())?;
     if registry.regions().lowest(Selection::any(Kinds::OWN_BOUNDED), adoption.extent()).is_some() {
         return Err(Error::new(libc::EBUSY, "the adopted range was leased meanwhile"));
     }
@@ -74,22 +74,10 @@ pub fn disown(address: *const u8) -> Result<(), Error> {
 /// can. A hit that is under way may still call its identity function. EBUSY under a pool.
 pub fn abandon_adopted(address: *const u8) -> Result<(), Error> {
     let mut registry = state::lock();
-    let adoption = unkept_at(&registry, address.addr())?;
+    let adoption = Adoption::unkept_at(&registry, address.addr())?;
     registry.retire_over(Kinds::OWN_BOUNDED, adoption.extent());
     adoption.remove(&mut registry);
     Ok(())
-}
-
-fn unkept_at(registry: &Registry, address: usize) -> Result<&'static Adoption, Error> {
-    let adoption = Extent::checked(address, 1).and_then(|byte| Adoption::around(registry, byte));
-    let adoption = adoption.ok_or(Error::new(libc::ENOENT, "the address is in no adopted range"))?;
-    if let offset @ 1.. = address - adoption.extent().start {
-        Err(Error::new(libc::EINVAL, "the address is {} bytes past the start of its adopted range").with(offset))
-    } else if adoption.is_kept(registry) {
-        Err(Error::new(libc::EBUSY, "the adopted range still has a pool, or a lease is being acquired"))
-    } else {
-        Ok(adoption)
-    }
 }
 
 /// The options of the adopted range that contains this one, with the dma-buf offset of `address`. A backend may ask.

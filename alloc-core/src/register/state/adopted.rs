@@ -7,7 +7,7 @@
 
 use super::registry::{Locked, Registry};
 use crate::os::meta::Slab;
-use crate::os::{Extent, Isolated, set_bits};
+use crate::os::{Error, Extent, Isolated, set_bits};
 use crate::register::index::{Adapter, HashIndex, Interval, IntervalTree, Query, Table};
 use crate::register::types::AdoptOptions;
 use core::sync::atomic::Ordering::Relaxed;
@@ -22,6 +22,9 @@ pub struct Adoption {
     options: Locked<AdoptOptions>,
     /// Of the latest allocation that was seen to fill the range.
     pub identity: Locked<u64>,
+    /// A pool keeps it, and no region is cached in it but the pool's and its blocks'. That lasts into a forked child,
+    /// which may free those blocks.
+    pub has_pool: Locked<bool>,
     keepers: Locked<usize>,
     regions: Locked<usize>,
 }
@@ -98,6 +101,19 @@ impl Adoption {
     /// The one that contains a range, which is not empty.
     pub fn around(registry: &Registry, range: Extent) -> Option<&'static Self> {
         ALL.tree.get(registry).search(Query::containing(0, range)).next()
+    }
+
+    /// The one that starts at an address, unless something keeps it.
+    pub fn unkept_at(registry: &Registry, address: usize) -> Result<&'static Self, Error> {
+        let adoption = Extent::checked(address, 1).and_then(|byte| Self::around(registry, byte));
+        let adoption = adoption.ok_or(Error::new(libc::ENOENT, "the address is in no adopted range"))?;
+        if let offset @ 1.. = address - adoption.extent().start {
+            Err(Error::new(libc::EINVAL, "the address is {} bytes past the start of its adopted range").with(offset))
+        } else if adoption.is_kept(registry) {
+            Err(Error::new(libc::EBUSY, "the adopted range has a pool, or a lease is being acquired"))
+        } else {
+            Ok(adoption)
+        }
     }
 
     /// Those that overlap a range, which is not empty, by address.
@@ -180,10 +196,10 @@ impl Adoption {
     }
 
     pub fn is_kept(&self, registry: &Registry) -> bool {
-        *self.keepers.get(registry) > 0
+        *self.keepers.get(registry) > 0 || *self.has_pool.get(registry)
     }
 
-    /// In a forked child, which has the ranges but not their regions, nor the pools and threads that kept them.
+    /// In a forked child, which has the ranges but not their regions, nor the threads that kept them.
     pub(super) fn forget_users(registry: &mut Registry) {
         let mut query = Query::overlapping(0, Extent::ALL);
         while let Some(adoption) = ALL.tree.get(registry).next(&mut query) {

@@ -30,7 +30,7 @@ extern "C" fn rdmalloc_alloc(length: usize, alignment: usize) -> *mut c_void {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rdmalloc_free(block: *mut c_void) {
     // SAFETY: the header's contract.
-    unsafe { heap::free(block.cast()) }
+    unsafe { heap::free_with(block.cast(), register::free_pooled) }
 }
 
 #[unsafe(no_mangle)]

@@ -4,6 +4,7 @@ use super::or_enomem;
 use core::ffi::c_void;
 use core::ptr;
 use rdmalloc_core::heap::{self, classes::MIN_ALIGNMENT};
+use rdmalloc_core::register;
 
 #[inline(always)]
 fn allocate(size: usize) -> *mut c_void {
@@ -47,7 +48,7 @@ export! {
 export! {
     free | cfree | __libc_free(block: *mut c_void) -> () {
         // SAFETY: the caller has the block, and gives it up.
-        unsafe { heap::free(block.cast()) }
+        unsafe { heap::free_with(block.cast(), register::free_pooled) }
     }
 }
 

@@ -1,52 +1,72 @@
 //! Each thread's stacks of a pool's free small blocks, which any thread can take back.
 //!
-//! The owner says that it is busy, passes a light barrier, and looks for a recall. Whoever recalls
-//! says so, passes a heavy barrier, and waits for the busy. So the two never meet in a cache, and the
-//! owner needs no atomic instruction. Everything else happens under the pool's lock.
+//! The owner says that it is busy, passes a light barrier, and looks whether its cache is open. Whoever recalls closes
+//! the caches, passes a heavy barrier, and waits for the busy. So the two never meet in a cache, and the owner needs no
+//! atomic instruction. Everything else happens under the pool's lock, where an owner also opens its cache again.
 
-use super::chunk::Block;
-use super::classes::{CLASS_COUNT, SIZES};
+use super::bin::{Bin, DEPTHS, Place};
+use super::chunk::{Block, Mark};
+use super::classes::CLASS_COUNT;
 use super::shape;
 use super::stock::Stock;
-use crate::os::{KIB, barrier, clock, meta};
+use crate::os::tls::Word;
+use crate::os::{barrier, clock, meta};
 use crate::register::hazard::ThreadSlot;
 use crate::register::state;
-use core::cell::Cell;
-use core::mem::MaybeUninit;
 use core::ops::Deref;
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 /// Threads beyond this many at a time take the pool's lock for each block.
 const THREADS: usize = 1024;
-const MAX_DEPTH: usize = 64;
 
-/// How many blocks of each class a cache takes.
-static DEPTHS: [u8; CLASS_COUNT] = {
-    let mut depths = [MAX_DEPTH as u8; CLASS_COUNT];
-    let mut class = 0;
+const ALL_DEPTHS: usize = {
+    let (mut sum, mut class) = (0, 0);
     while class < CLASS_COUNT {
-        while depths[class] > 2 && depths[class] as usize * SIZES[class] as usize > 256 * KIB {
-            depths[class] /= 2;
-        }
+        sum += DEPTHS[class];
         class += 1;
     }
-    depths
+    sum
 };
 
-/// All zeros is an empty cache.
 #[repr(C, align(64))]
 struct Cache {
-    /// Release and acquire hand the stacks to whoever recalls them.
+    /// By [`Mark`], so that `free` need not test one: only those of small blocks that nothing holds have any room.
+    bins: [Bin; Mark::COUNT],
+    /// The address of the pool's [`Caches`], or zero while it is closed. Relaxed: it changes under the pool's lock, and
+    /// the barriers do the rest.
+    open_for: AtomicUsize,
+    /// Release and acquire hand the bins to whoever recalls them.
     is_busy: AtomicBool,
-    /// Relaxed: they go with the stacks, and are atomic only for the statistics.
-    heights: [AtomicU8; CLASS_COUNT],
-    blocks: [[Cell<MaybeUninit<Block>>; MAX_DEPTH]; CLASS_COUNT],
+    /// Shared out among the bins.
+    places: [Place; ALL_DEPTHS],
 }
 
-// SAFETY: the blocks are reached only through `Stacks`, which one thread has at a time.
-unsafe impl Sync for Cache {}
+impl Cache {
+    /// It may map, so no lock may be held.
+    fn new() -> Option<&'static Self> {
+        // SAFETY: it has only atomics, and zeros are a bin that is both empty and full.
+        let cache = unsafe { meta::leak_zeroed::<Self>() }?;
+        DEPTHS.into_iter().enumerate().fold(&cache.places[..], |rest, (class, depth)| {
+            cache.bin(Mark::in_use(Some(class))).equip(&rest[..depth]);
+            &rest[depth..]
+        });
+        Some(cache)
+    }
+
+    #[inline(always)]
+    fn bin(&self, mark: Mark) -> &Bin {
+        &self.bins[mark.index()]
+    }
+
+    /// The one that this thread used last, of whichever pool.
+    #[inline(always)]
+    fn current() -> Option<&'static Self> {
+        // SAFETY: the word is zero or a cache, which lives for good.
+        unsafe { ptr::with_exposed_provenance::<Self>(Word::PoolCache.get()).as_ref() }
+    }
+}
 
 /// The right to use a cache.
 pub struct Stacks<'a>(&'a Cache);
@@ -54,32 +74,23 @@ pub struct Stacks<'a>(&'a Cache);
 impl Stacks<'_> {
     #[inline(always)]
     pub fn pop(&self, class: usize) -> Option<Block> {
-        let height = self.0.heights[class].load(Relaxed).checked_sub(1)?;
-        self.0.heights[class].store(height, Relaxed);
-        // SAFETY: `push` has filled every place below the height.
-        Some(unsafe { self.0.blocks[class][usize::from(height) % MAX_DEPTH].get().assume_init() })
+        // SAFETY: one thread at a time has the stacks.
+        unsafe { self.0.bin(Mark::in_use(Some(class))).pop() }
     }
 
-    /// False if the stack is full.
+    /// False if the stack is full, or the mark is not that of a small block that nothing holds.
     #[inline(always)]
-    pub fn push(&self, class: usize, block: Block) -> bool {
-        let height = self.0.heights[class].load(Relaxed);
-        let has_room = height < DEPTHS[class];
-        if has_room {
-            self.0.blocks[class][usize::from(height) % MAX_DEPTH].set(MaybeUninit::new(block));
-            self.0.heights[class].store(height + 1, Relaxed);
-        }
-        has_room
+    pub fn push(&self, mark: Mark, block: Block) -> bool {
+        // SAFETY: as in `pop`.
+        unsafe { self.0.bin(mark).push(block) }
     }
 
-    fn height(&self, class: usize) -> u8 {
-        self.0.heights[class].load(Relaxed)
+    fn height(&self, class: usize) -> usize {
+        DEPTHS[class] - self.0.bin(Mark::in_use(Some(class))).room()
     }
 
-    fn lower_to(&self, height: u8, stock: &mut Stock, class: usize) {
-        while let Some(block) = (self.height(class) > height).then(|| self.pop(class)).flatten() {
-            stock.give(block, Some(class));
-        }
+    fn lower_to(&self, height: usize, stock: &mut Stock, class: usize) {
+        (height..self.height(class)).map_while(|_| self.pop(class)).for_each(|block| stock.give(block, Some(class)));
     }
 }
 
@@ -104,27 +115,32 @@ impl Drop for Visit {
 
 /// The calling thread's cache. Its methods show the pool's lock, which keeps a recall out.
 #[derive(Clone, Copy)]
-pub struct OwnCache(&'static Cache, core::marker::PhantomData<*const ()>);
+pub struct OwnCache<'a>(&'static Cache, &'a Caches, core::marker::PhantomData<*const ()>);
 
-impl OwnCache {
-    /// Fills half of a stack, as far as that cuts no new run.
+impl OwnCache<'_> {
+    fn open(self, stock: &Stock) -> Stacks<'static> {
+        if !stock.is_recalling {
+            self.0.open_for.store(ptr::from_ref(self.1).addr(), Relaxed);
+        }
+        Stacks(self.0)
+    }
+
+    /// Fills half of a stack, as far as that cuts no new run. It goes on to the end of a run, whose blocks have their
+    /// marks in one cache line, so that two threads do not write to that line in turn.
     pub fn refill(self, stock: &mut Stock, class: usize) {
-        let stacks = Stacks(self.0);
-        for _ in stacks.height(class)..DEPTHS[class] / 2 {
-            let Some(block) = stock.take_vacant(class) else { break };
-            stacks.push(class, block);
+        let stacks = self.open(stock);
+        while stacks.height(class) < DEPTHS[class] / 2 {
+            let Some(blocks) = stock.take_vacant(class, DEPTHS[class] - stacks.height(class)) else { break };
+            blocks.for_each(|block| _ = stacks.push(Mark::in_use(Some(class)), block));
         }
     }
 
     pub fn spill(self, stock: &mut Stock, class: usize) {
-        Stacks(self.0).lower_to(DEPTHS[class] / 2, stock, class);
+        self.open(stock).lower_to(DEPTHS[class] / 2, stock, class);
     }
 }
 
-#[repr(C)]
 pub struct Caches {
-    /// How many threads keep the owners out. Release and acquire hand the stacks back.
-    recalls: AtomicUsize,
     /// By the number of the thread's slot table, so a cache serves a new thread when its own has
     /// exited. Release and acquire publish the cache.
     by_thread: [AtomicPtr<Cache>; THREADS],
@@ -132,7 +148,7 @@ pub struct Caches {
 
 impl Caches {
     pub const fn new() -> Self {
-        Self { recalls: AtomicUsize::new(0), by_thread: [const { AtomicPtr::new(ptr::null_mut()) }; _] }
+        Self { by_thread: [const { AtomicPtr::new(ptr::null_mut()) }; _] }
     }
 
     #[inline(always)]
@@ -145,48 +161,51 @@ impl Caches {
         (0..THREADS).filter_map(|index| self.get(index))
     }
 
-    /// This thread's stacks, with no lock; `None` if it has none, or they are being recalled.
+    /// This thread's stacks, with no lock. `None` unless this is the pool that it used last, and they are open.
     #[inline(always)]
     pub fn enter_own(&self) -> Option<Visit> {
-        let visit = Visit(Stacks(self.get(ThreadSlot::current()?.thread_index())?));
-        visit.0.0.is_busy.store(true, Relaxed);
+        let cache = Cache::current()?;
+        let visit = Visit(Stacks(cache));
+        cache.is_busy.store(true, Relaxed);
         barrier::light();
-        (self.recalls.load(Acquire) == 0).then_some(visit)
+        (cache.open_for.load(Relaxed) == ptr::from_ref(self).addr()).then_some(visit)
+    }
+
+    /// Makes this the pool that the thread used last, if it has a cache here.
+    #[inline(always)]
+    pub fn switch_to(&self) {
+        if let Some(cache) = ThreadSlot::current().and_then(|slot| self.get(slot.thread_index())) {
+            Word::PoolCache.set(ptr::from_ref(cache).expose_provenance());
+        }
     }
 
     /// It may allocate, so no lock may be held.
-    pub fn own_or_new(&self) -> Option<OwnCache> {
+    pub fn own_or_new(&self) -> Option<OwnCache<'_>> {
         let index = state::own_slot().map(ThreadSlot::thread_index).filter(|&index| index < THREADS)?;
-        let new = || {
-            // SAFETY: zeros are an empty cache.
-            let cache = unsafe { meta::leak_zeroed::<Cache>() }?;
-            self.by_thread[index].store(ptr::from_ref(cache).cast_mut(), Release);
-            Some(cache)
-        };
-        self.get(index).or_else(new).map(|cache| OwnCache(cache, core::marker::PhantomData))
+        let new =
+            || Cache::new().inspect(|&cache| self.by_thread[index].store(ptr::from_ref(cache).cast_mut(), Release));
+        self.get(index).or_else(new).map(|cache| OwnCache(cache, self, core::marker::PhantomData))
     }
 
-    /// Keeps every owner out of its cache while `work` runs. It waits, so no lock may be held.
-    pub fn recall<T>(&self, work: impl FnOnce(Recalled<'_>) -> T) -> T {
-        self.recalls.fetch_add(1, Relaxed);
+    /// Under the pool's lock, or in a forked child.
+    pub fn close(&self) {
+        self.all().for_each(|cache| cache.open_for.store(0, Relaxed));
+    }
+
+    /// For caches that are closed, and that stay so while the answer lives. It waits, so no lock may be held.
+    pub fn wait_for_owners(&self) -> Recalled<'_> {
         barrier::heavy();
         for cache in self.all() {
             while cache.is_busy.load(Acquire) {
                 clock::sleep(clock::MILLISECOND / 50);
             }
         }
-        let result = work(Recalled(self));
-        self.recalls.fetch_sub(1, Release);
-        result
-    }
-
-    pub fn close_for_good(&self) {
-        self.recalls.fetch_add(1, Relaxed);
+        Recalled(self)
     }
 
     pub fn bytes(&self) -> usize {
         let of = |cache| (0..CLASS_COUNT).map(move |class| (Stacks(cache).height(class), shape::block_length(class)));
-        self.all().flat_map(of).map(|(height, length)| usize::from(height) * length).sum()
+        self.all().flat_map(of).map(|(height, length)| height * length).sum()
     }
 }
 

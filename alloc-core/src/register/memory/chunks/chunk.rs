@@ -11,12 +11,11 @@ use crate::os::{Extent, meta};
 use crate::register::index::Interval;
 use crate::register::state::{Domain, Locked, Region};
 use crate::register::types::Keys;
-use crate::span::{Span, map};
 use core::alloc::Layout;
 use core::cell::Cell;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
 use intrusive_collections::LinkedListLink;
 
 /// The state of the block that starts at a line; zero if the program has none there.
@@ -25,6 +24,7 @@ pub struct Mark(u8);
 
 impl Mark {
     pub const NONE: Self = Self(0);
+    pub(super) const COUNT: usize = 1 << u8::BITS;
     /// The low bits are this for a large block, and otherwise the class plus one.
     const LARGE: u8 = 63;
     /// A lease or a region of its own may lie over it.
@@ -41,15 +41,14 @@ impl Mark {
         Self(self.0 | Self::WAITING)
     }
 
-    /// The class of a small block that is in use, and that nothing holds.
     #[inline(always)]
-    pub fn unheld_class(self) -> Option<usize> {
-        Some(usize::from(self.0).wrapping_sub(1)).filter(|&class| class < super::classes::CLASS_COUNT)
+    pub(super) fn index(self) -> usize {
+        self.0.into()
     }
 
     #[inline]
     pub fn class(self) -> Option<usize> {
-        Self(self.0 & Self::LARGE).unheld_class()
+        Some(usize::from(self.0 & Self::LARGE).wrapping_sub(1)).filter(|&class| class < super::classes::CLASS_COUNT)
     }
 
     #[inline]
@@ -64,6 +63,22 @@ impl Mark {
     #[inline]
     pub fn is_waiting(self) -> bool {
         self.0 & Self::WAITING != 0
+    }
+}
+
+/// Where a block's mark is.
+#[derive(Clone, Copy)]
+pub struct MarkCell(&'static AtomicU8);
+
+impl MarkCell {
+    #[inline(always)]
+    pub fn get(self) -> Mark {
+        Mark(self.0.load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub fn set(self, mark: Mark) {
+        self.0.store(mark.0, Relaxed);
     }
 }
 
@@ -84,21 +99,31 @@ unsafe impl Sync for Run {}
 
 /// Records and their tables are never freed, and serve later chunks. The atomics are relaxed: each is
 /// written before a block that it describes is handed out, and a mark belongs to its block's owner.
+#[repr(C, align(64))]
 pub struct Chunk {
+    /// By the low bits of an address. They number a power of two, and are enough for all the slices that it touches.
+    marks: &'static [AtomicU8],
+    /// Their number less one.
+    mark_mask: usize,
+    pool: AtomicPtr<Pool>,
+    /// By [`Member::index`](super::Member::index), under the pool's growth mutex. Release and acquire publish the keys
+    /// of one that is made while the chunk is in use. With the first, the fast paths have all they need in one line.
+    regions: [AtomicPtr<Region>; MAX_MEMBERS],
     /// Its extent, and its place in the index of chunks, which is under the registry's lock.
     pub(super) by_address: Interval,
-    pool: AtomicPtr<Pool>,
-    marks: &'static [AtomicU8],
+    /// Where it starts in its pool's file, if that has one.
+    pub(super) file_offset: AtomicUsize,
+    pub(super) is_adopted: AtomicBool,
     /// For each unit, the first one of the run that it was last in.
     pub(super) run_starts: &'static [AtomicU32],
     pub(super) runs: &'static [Run],
     /// These two are under the pool's lock.
     pub(super) free_units: FreeUnits,
     pub(super) link: LinkedListLink,
-    pub(super) next_spare: Locked<Option<&'static Chunk>>,
-    /// By [`Member::index`](super::Member::index), under the pool's growth mutex. Release and acquire publish the keys
-    /// of one that is made while the chunk is in use.
-    regions: [AtomicPtr<Region>; MAX_MEMBERS],
+    /// In the list of spare records, or of chunks that are leaving.
+    pub(super) next: Locked<Option<&'static Chunk>>,
+    /// For one that is leaving: whether its pages are to be taken out of the file.
+    pub(super) punches_hole: Locked<bool>,
 }
 
 // SAFETY: the fields that are not `Sync` are under the pool's lock.
@@ -109,45 +134,49 @@ unsafe impl Sync for Chunk {}
 unsafe fn table<T>(length: usize) -> Option<&'static [T]> {
     let layout = Layout::array::<T>(length).ok()?.align_to(LINE).ok()?.pad_to_align();
     // SAFETY: the memory is ours for good, and valid by the caller's promise.
-    Some(unsafe { core::slice::from_raw_parts(meta::zeroed(layout)?.cast().as_ptr(), length) })
+    Some(unsafe { core::slice::from_raw_parts(meta::sparse(layout)?.cast().as_ptr(), length) })
 }
 
 impl Chunk {
-    /// A record for chunks of up to this length. It may map, so no lock may be held.
+    /// A record for chunks within this many bytes of whole slices, a power of two. It may map, so no lock may be held.
     pub(super) fn new(capacity: usize) -> Option<&'static Self> {
         let (units, words) = (capacity / UNIT, capacity.div_ceil(64 * UNIT));
         // SAFETY: these are integers, options of references, and links, which `Stock` resets before use.
         let (marks, run_starts, runs, words, tree) =
             unsafe { (table(capacity / LINE)?, table(units)?, table(units)?, table(words)?, table(2 * words)?) };
-        let (by_address, pool, link, next_spare) = Default::default();
-        let regions = [const { AtomicPtr::new(ptr::null_mut()) }; _];
-        let free_units = FreeUnits::new(words, tree);
-        meta::leak(Self { by_address, pool, marks, run_starts, runs, free_units, link, next_spare, regions })
+        let chunk = meta::leak(Self {
+            marks,
+            mark_mask: marks.len() - 1,
+            pool: AtomicPtr::default(),
+            regions: [const { AtomicPtr::new(ptr::null_mut()) }; _],
+            by_address: Interval::default(),
+            file_offset: AtomicUsize::new(0),
+            is_adopted: AtomicBool::new(false),
+            run_starts,
+            runs,
+            free_units: FreeUnits::new(words, tree),
+            link: LinkedListLink::new(),
+            next: Locked::new(None),
+            punches_hole: Locked::new(false),
+        });
+        chunk.inspect(|&chunk| _ = ptr::from_ref(chunk).expose_provenance())
     }
 
     pub(super) fn capacity(&self) -> usize {
         self.runs.len() * UNIT
     }
 
-    /// Begins a new life, as the record of a span.
-    pub fn begin(&'static self, span: &Span, extent: Extent, pool: &'static Pool) {
-        self.enter_index(extent);
+    pub(super) fn set_pool(&self, pool: &'static Pool) {
         self.pool.store(ptr::from_ref(pool).cast_mut(), Relaxed);
-        span.pool.store(ptr::from_ref(self).cast_mut().cast(), Release);
     }
 
-    #[inline(always)]
-    pub fn of(span: &Span) -> Option<&'static Self> {
-        // SAFETY: null, or a record that `begin` has released, which lives for good.
-        unsafe { span.pool.load(Acquire).cast::<Self>().as_ref() }
+    pub fn file_offset(&self) -> usize {
+        self.file_offset.load(Relaxed)
     }
 
-    pub fn at(address: usize) -> Option<&'static Self> {
-        Self::of(map::span_at(address)?)
-    }
-
-    pub fn span(&self) -> &'static Span {
-        map::span_at(self.extent().start).expect("a chunk has a span")
+    #[inline]
+    pub fn is_adopted(&self) -> bool {
+        self.is_adopted.load(Relaxed)
     }
 
     #[inline(always)]
@@ -157,7 +186,7 @@ impl Chunk {
 
     #[inline(always)]
     pub fn pool(&self) -> &'static Pool {
-        // SAFETY: a record is reached only after `begin`, and pools live for good.
+        // SAFETY: a record is reached only once it has a pool, and pools live for good.
         unsafe { &*self.pool.load(Relaxed) }
     }
 
@@ -176,11 +205,10 @@ impl Chunk {
         self.regions[index].store(region.map_or(ptr::null_mut(), |region| ptr::from_ref(region).cast_mut()), Release);
     }
 
-    /// The place at which a block may start, if this is one.
+    /// The place at which a block may start, if this is one. The address lies in a slice that the chunk touches.
     #[inline(always)]
     pub fn block_starting_at(&'static self, address: usize) -> Option<Block> {
-        let offset = address.wrapping_sub(self.extent().start);
-        (offset.is_multiple_of(LINE) && offset / LINE < self.marks.len()).then_some(Block { chunk: self, offset })
+        address.is_multiple_of(LINE).then_some(Block { chunk: self, address })
     }
 
     /// The block around an address, if it has a mark.
@@ -207,7 +235,7 @@ impl Chunk {
             let starts = (rest.start.next_multiple_of(LINE)..rest.end).step_by(LINE);
             let mut later = starts.filter_map(|start| self.block_starting_at(start));
             let block = first.take().or_else(|| later.find(|block| block.mark() != Mark::NONE))?;
-            rest.start = block.extent().end.max(block.address() + LINE);
+            rest.start = block.extent().end.max(block.address + LINE);
             Some(block)
         })
     }
@@ -217,42 +245,44 @@ impl Chunk {
 #[derive(Clone, Copy)]
 pub struct Block {
     pub chunk: &'static Chunk,
-    pub(super) offset: usize,
+    pub(super) address: usize,
 }
 
 impl Block {
     #[inline(always)]
-    fn address(self) -> usize {
-        self.chunk.extent().start + self.offset
+    pub(super) fn mark_cell(self) -> MarkCell {
+        // SAFETY: the mask is less than the number of marks.
+        MarkCell(unsafe { self.chunk.marks.get_unchecked((self.address / LINE) & self.chunk.mark_mask) })
     }
 
     #[inline(always)]
     pub fn mark(self) -> Mark {
-        Mark(self.chunk.marks[self.offset / LINE].load(Relaxed))
+        self.mark_cell().get()
     }
 
     #[inline(always)]
     pub(super) fn set_mark(self, mark: Mark) {
-        self.chunk.marks[self.offset / LINE].store(mark.0, Relaxed);
+        self.mark_cell().set(mark);
     }
 
     /// For a block that has a mark.
     #[inline]
     fn len(self) -> usize {
-        let of_run = || self.chunk.runs[self.offset / UNIT].length.load(Relaxed);
+        let run = || self.chunk.runs.get(self.address.wrapping_sub(self.chunk.extent().start) / UNIT);
+        let of_run = || run().map_or(0, |run| run.length.load(Relaxed));
         self.mark().class().map_or_else(of_run, shape::block_length)
     }
 
     #[inline]
     pub fn extent(self) -> Extent {
-        Extent::at(self.address(), self.len())
+        Extent::at(self.address, self.len())
     }
 
     /// Has its `free` look for leases and regions. It does nothing to a block that is not in use.
     #[inline]
     pub fn hold(self) {
         let held = |mark: u8| (Mark(mark).is_in_use() && !Mark(mark).is_held()).then_some(mark | Mark::HELD);
-        let _ = self.chunk.marks[self.offset / LINE].fetch_update(Relaxed, Relaxed, held);
+        let _ = self.mark_cell().0.fetch_update(Relaxed, Relaxed, held);
     }
 
     /// For a block in use: its keys in the pool's domain with this index, if its chunk is registered there.
@@ -263,9 +293,14 @@ impl Block {
     }
 
     #[inline(always)]
+    pub fn pool(self) -> &'static Pool {
+        self.chunk.pool()
+    }
+
+    #[inline(always)]
     pub fn pointer(self) -> NonNull<u8> {
         // SAFETY: no chunk is at zero.
-        unsafe { NonNull::new_unchecked(Extent::at(self.address(), 0).as_ptr()) }
+        unsafe { NonNull::new_unchecked(Extent::at(self.address, 0).as_ptr()) }
     }
 
     /// Gives the program a block that is out of the stock.
@@ -275,9 +310,4 @@ impl Block {
         self.set_mark(Mark::in_use(class));
         self
     }
-}
-
-/// The block in use at an address in a pool span.
-pub fn block_in_use(span: &'static Span, address: usize) -> Option<Extent> {
-    Chunk::of(span)?.block_in_use(address).map(Block::extent)
 }

@@ -18,7 +18,7 @@ pub static SIZES: [u32; CLASS_COUNT] = {
 static CLASS_OF_LINES: [u8; MAX_SMALL / LINE + 1] = {
     let (mut table, mut lines, mut class) = ([0; _], 0, 0);
     while lines < table.len() {
-        while lines * LINE > stepped_size(class) {
+        while lines * LINE > stepped_size(class) || stepped_size(class) < LINE {
             class += 1;
         }
         table[lines] = class as u8;
@@ -27,10 +27,10 @@ static CLASS_OF_LINES: [u8; MAX_SMALL / LINE + 1] = {
     table
 };
 
-/// The class of a small size that is whole lines.
+/// The class of a small size, once it is rounded up to whole lines.
 #[inline(always)]
 pub fn class_of(size: usize) -> usize {
-    let class = CLASS_OF_LINES[size / LINE] as usize;
+    let class = CLASS_OF_LINES[size.wrapping_add(LINE - 1) / LINE] as usize;
     // SAFETY: the table ends at the last class's size.
     unsafe { core::hint::assert_unchecked(class < CLASS_COUNT) };
     class

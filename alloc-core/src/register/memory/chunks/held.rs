@@ -1,6 +1,6 @@
 //! A pool's block that was ever acquired is *held*: once it is freed, it waits until nothing lies over it.
 
-use super::records::chunks_over;
+use super::index::chunks_over;
 use super::{Block, Mark};
 use crate::os::Extent;
 use crate::register::state::Registry;

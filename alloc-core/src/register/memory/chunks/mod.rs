@@ -1,28 +1,33 @@
 //! A pool's memory, and its blocks' way in and out. Nothing here calls a backend.
 //!
-//! A pool is a few [`Chunk`]s, each a heap span with one region in each of its domains. Its [`Stock`] cuts them into
-//! blocks, and each thread keeps some of those in a cache. A peer may write anywhere in a
-//! chunk, so all that is known about a block lies in metadata.
+//! A pool is a few [`Chunk`]s from its [`Source`], each with one region in each of its domains. Its [`Stock`] cuts them
+//! into blocks, and each thread keeps some of those in a cache. A peer may write anywhere in a chunk, and the CPU may be
+//! unable to, so all that is known about a block lies in metadata.
 //!
 //! A pool's lock nests inside the registry's. A forked child never takes it: there an inherited pool
 //! hands nothing out, and takes nothing back.
 
+mod bin;
 mod cache;
 mod chunk;
 mod classes;
 mod held;
+mod index;
 mod members;
 mod records;
 mod shape;
+mod source;
 mod stock;
 mod units;
 
-pub use chunk::{Block, Chunk, Mark, block_in_use};
+pub use chunk::{Block, Chunk, Mark};
 pub use classes::MAX_SMALL;
 pub use held::{hold_blocks, restock_waiting};
+pub use index::{any_over, block_in_use, unmap_leaving};
 pub use members::Member;
 pub use records::{Setup, disown, each_pool, live_bytes};
 pub use shape::{MAX_CHUNK, Shape, UNIT};
+pub use source::{PoolMemory, Source};
 pub use stock::{ChunkList, Stock};
 
 use crate::os::{Error, Lock, Mutex};
@@ -35,7 +40,7 @@ use members::Members;
 /// A record is never freed, so a thread that comes late finds a closed pool, or a new one.
 #[repr(C)]
 pub struct Pool {
-    /// First, so that the line that every call reads is far from the lock.
+    /// First, so that its address is the pool's, which the fast paths have at hand.
     caches: Caches,
     stock: Lock<Stock>,
     /// The bytes that are out of the stock. Relaxed: it changes under the stock's lock.
@@ -55,9 +60,26 @@ pub struct Pool {
 impl Pool {
     pub(in crate::register) const CLOSED: Error = Error::new(libc::EINVAL, "the pool is closed");
 
-    /// A small block from the calling thread's cache, with no lock.
+    /// The shortest way to a block, for a thread that keeps to one pool and asks for no more alignment than any has.
     #[inline(always)]
     pub fn try_allocate(&self, length: usize, alignment: usize) -> Option<Block> {
+        shape::is_met_by_lines(alignment).then(|| self.take_cached(length, 0))?
+    }
+
+    /// Every other way that takes no lock.
+    #[inline(always)]
+    pub fn try_allocate_again(&self, length: usize, alignment: usize) -> Option<Block> {
+        self.switch_to();
+        self.take_cached(length, alignment)
+    }
+
+    #[inline(always)]
+    pub(in crate::register) fn switch_to(&self) {
+        self.caches.switch_to();
+    }
+
+    #[inline(always)]
+    fn take_cached(&self, length: usize, alignment: usize) -> Option<Block> {
         let class = shape::class_for(length, alignment)?;
         let block = self.caches.enter_own()?.pop(class)?;
         Some(block.hand_out(Some(class)))
@@ -65,11 +87,15 @@ impl Pool {
 
     /// Takes a freed block into the calling thread's cache, if it is small, nothing holds it and there is room.
     #[inline(always)]
-    pub(in crate::register) fn try_free(&self, block: Block, mark: Mark) -> bool {
-        mark.unheld_class().is_some_and(|class| {
-            block.set_mark(Mark::NONE);
-            self.caches.enter_own().is_some_and(|visit| visit.push(class, block))
-        })
+    pub(in crate::register) fn try_free(&self, block: Block) -> bool {
+        let mark = block.mark_cell();
+        let Some(visit) = self.caches.enter_own() else { return false };
+        let has_room = visit.push(mark.get(), block);
+        if has_room {
+            // During the visit, as afterwards a recall may hand the block out again.
+            mark.set(Mark::NONE);
+        }
+        has_room
     }
 
     /// A block from the stock. The thread's cache gets some more of its class.
@@ -106,13 +132,17 @@ impl Pool {
         result
     }
 
-    /// The same, once every thread's cache has been emptied into the stock. It waits, so no lock may be held.
+    /// The same, once every thread's cache has been emptied into the stock. The caller holds the growth mutex, and no lock.
     pub(in crate::register) fn with_recalled_stock<T>(&self, work: impl FnOnce(&mut Stock) -> T) -> T {
-        self.caches.recall(|caches| {
-            self.with_stock(|stock| {
-                caches.empty_into(stock);
-                work(stock)
-            })
+        self.with_stock(|stock| {
+            stock.is_recalling = true;
+            self.caches.close();
+        });
+        let caches = self.caches.wait_for_owners();
+        self.with_stock(|stock| {
+            caches.empty_into(stock);
+            stock.is_recalling = false;
+            work(stock)
         })
     }
 

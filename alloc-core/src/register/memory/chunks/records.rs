@@ -1,9 +1,8 @@
 //! The records of all pools and chunks, which are reused and never freed.
 
 use super::cache::Caches;
-use super::{Chunk, MAX_CHUNK, Members, Pool, Stock};
-use crate::os::{Error, Extent, Isolated, Lock, meta};
-use crate::register::index::{Adapter, IntervalTree, Query};
+use super::{Chunk, MAX_CHUNK, Members, Pool, Source, Stock};
+use crate::os::{Error, Extent, Isolated, Lock, SLICE, meta};
 use crate::register::state::{self, Locked, Registry};
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -12,26 +11,17 @@ use core::sync::atomic::Ordering::Relaxed;
 pub struct Setup {
     pub initial_bytes: usize,
     pub max_bytes: usize,
-}
-
-struct ByAddress;
-
-// SAFETY: that is the field's offset, and only the index of chunks uses it.
-unsafe impl Adapter for ByAddress {
-    type Member = Chunk;
-    const OFFSET: usize = core::mem::offset_of!(Chunk, by_address);
+    pub source: Source,
 }
 
 struct Records {
-    chunks: IntervalTree<ByAddress>,
     /// Closed pools stay in this list.
     newest: Option<&'static Pool>,
     /// By the logarithm of their capacity.
-    spare_chunks: [Option<&'static Chunk>; MAX_CHUNK.ilog2() as usize + 1],
+    spare_chunks: [Option<&'static Chunk>; MAX_CHUNK.ilog2() as usize + 2],
 }
 
-static RECORDS: Isolated<Locked<Records>> =
-    Isolated(Locked::new(Records { chunks: IntervalTree::EMPTY, newest: None, spare_chunks: [None; _] }));
+static RECORDS: Isolated<Locked<Records>> = Isolated(Locked::new(Records { newest: None, spare_chunks: [None; _] }));
 
 /// Every pool's record, open or not.
 fn all(registry: &Registry) -> impl Iterator<Item = &'static Pool> {
@@ -44,27 +34,22 @@ pub fn each_pool() -> impl Iterator<Item = &'static Pool> {
     core::iter::successors(newest, |pool| *pool.older.get(&state::lock()))
 }
 
-/// Steps through the chunks that overlap a range.
-pub(super) fn chunks_over(range: Extent) -> impl FnMut(&Registry) -> Option<&'static Chunk> {
-    let mut query = (!range.is_empty()).then(|| Query::overlapping(0, range));
-    move |registry| RECORDS.get(registry).chunks.next(query.as_mut()?)
-}
-
-/// The bytes in blocks that the program has. Blocks that move meanwhile may be miscounted.
+/// The bytes of the heap in pools' blocks that the program has. Blocks that move meanwhile may be miscounted.
 pub fn live_bytes(registry: &Registry) -> usize {
     let idle = |pool: &Pool| pool.caches.bytes() + pool.waiting_bytes(registry);
-    all(registry).map(|pool| pool.lent_bytes.load(Relaxed).saturating_sub(idle(pool))).sum()
+    let is_on_heap = |pool: &&Pool| pool.setup(registry).is_some_and(|setup| matches!(setup.source, Source::Heap));
+    all(registry).filter(is_on_heap).map(|pool| pool.lent_bytes.load(Relaxed).saturating_sub(idle(pool))).sum()
 }
 
 /// In a forked child: takes the parent's pools out of service. Returns the bytes that were waiting in them.
 pub fn disown(registry: &mut Registry) -> usize {
     for pool in all(registry) {
         pool.is_inherited.store(true, Relaxed);
-        pool.caches.close_for_good();
+        pool.caches.close();
     }
     let waiting_bytes = all(registry).map(|pool| pool.waiting_bytes(registry)).sum();
-    let records = RECORDS.get_mut(registry);
-    (records.chunks, records.newest) = (IntervalTree::EMPTY, None);
+    RECORDS.get_mut(registry).newest = None;
+    super::index::after_fork(registry);
     waiting_bytes
 }
 
@@ -106,28 +91,20 @@ impl Pool {
 }
 
 impl Chunk {
-    /// A record for a chunk of this length. It may map, so no lock may be held.
-    pub fn take_record(length: usize) -> Option<&'static Chunk> {
-        let (capacity, mut registry) = (length.next_power_of_two(), state::lock());
+    /// A record for a chunk with this extent. It may map, so no lock may be held.
+    pub fn take_record(extent: Extent) -> Option<&'static Chunk> {
+        let (capacity, mut registry) = (extent.round_out(SLICE).len().next_power_of_two(), state::lock());
         let list = capacity.ilog2() as usize;
         let Some(spare) = RECORDS.get(&registry).spare_chunks[list] else {
             drop(registry);
             return Chunk::new(capacity);
         };
-        RECORDS.get_mut(&mut registry).spare_chunks[list] = *spare.next_spare.get(&registry);
+        RECORDS.get_mut(&mut registry).spare_chunks[list] = *spare.next.get(&registry);
         Some(spare)
-    }
-
-    pub(super) fn enter_index(&'static self, extent: Extent) {
-        RECORDS.get_mut(&mut state::lock()).chunks.insert(self, 0, extent);
-    }
-
-    pub fn leave_index(&'static self, registry: &mut Registry) {
-        RECORDS.get_mut(registry).chunks.remove(self);
     }
 
     pub fn put_record(&'static self, registry: &mut Registry) {
         let next = RECORDS.get_mut(registry).spare_chunks[self.capacity().ilog2() as usize].replace(self);
-        self.next_spare.set(registry, next);
+        self.next.set(registry, next);
     }
 }

@@ -42,19 +42,50 @@ impl Shape {
     }
 }
 
+/// Whether an alignment is zero, or a power of two that is at most a line.
+#[inline(always)]
+pub fn is_met_by_lines(alignment: usize) -> bool {
+    alignment & (alignment.wrapping_sub(1) | !(2 * LINE - 1)) == 0
+}
+
 /// The class of a small block; `None` for a large one, and for a bad alignment.
 #[inline(always)]
 pub fn class_for(length: usize, alignment: usize) -> Option<usize> {
-    if length > MAX_SMALL || alignment > UNIT || alignment & alignment.wrapping_sub(1) != 0 {
+    if length > MAX_SMALL {
+        return None;
+    } else if is_met_by_lines(alignment) {
+        return Some(classes::class_of(length));
+    } else if alignment > UNIT || alignment & (alignment - 1) != 0 {
         return None;
     }
     // The class of a multiple of a power of two is a multiple of it too.
-    Some(classes::class_of((length.saturating_sub(1) | (alignment.max(LINE) - 1)) + 1))
+    Some(classes::class_of((length.saturating_sub(1) | (alignment - 1)) + 1))
 }
 
 #[inline(always)]
 pub fn block_length(class: usize) -> usize {
     SIZES[class] as usize
+}
+
+/// A bit for each block in a run of a class.
+#[inline]
+pub fn all_blocks(class: usize) -> u64 {
+    u64::MAX >> (u64::BITS as usize - index_in_run(class, RUN_LENGTHS[class]))
+}
+
+/// Divides an offset in a run by the length of its blocks. A spill does this for each block, so it multiplies.
+#[inline]
+pub fn index_in_run(class: usize, offset: usize) -> usize {
+    const SHIFT: u32 = 40;
+    static INVERSES: [usize; CLASS_COUNT] = {
+        let (mut inverses, mut class) = ([0; _], 0);
+        while class < CLASS_COUNT {
+            inverses[class] = (1usize << SHIFT).div_ceil(SIZES[class] as usize);
+            class += 1;
+        }
+        inverses
+    };
+    (offset * INVERSES[class]) >> SHIFT
 }
 
 /// For each class, the shortest run that wastes no more than an eighth.
@@ -77,6 +108,13 @@ static RUN_LENGTHS: [usize; CLASS_COUNT] = {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn multiplying_finds_each_block_of_a_run() {
+        for (class, length) in RUN_LENGTHS.into_iter().enumerate() {
+            assert!((0..=length).step_by(LINE).all(|at| index_in_run(class, at) == at / block_length(class)));
+        }
+    }
 
     #[test]
     fn a_small_block_fits_and_is_whole_aligned_lines() {

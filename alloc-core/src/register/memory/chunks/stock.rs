@@ -4,6 +4,7 @@ use super::chunk::{Block, Chunk, Run};
 use super::classes::CLASS_COUNT;
 use super::shape::{self, Shape, UNIT};
 use crate::os::order::{Rank, Ranked};
+use crate::os::set_bits;
 use core::sync::atomic::Ordering::Relaxed;
 use intrusive_collections::{LinkedList, LinkedListLink, intrusive_adapter};
 
@@ -17,8 +18,12 @@ pub struct Stock {
     chunks: ChunkList,
     /// For each class, the runs that have both a vacant block and another.
     partly_vacant: [LinkedList<RunAdapter>; CLASS_COUNT],
+    /// Those that are all vacant. They stay cut until other blocks need the room, as a burst is likely to come again.
+    idle: [LinkedList<RunAdapter>; CLASS_COUNT],
     pub total_bytes: usize,
     pub lent_bytes: usize,
+    /// The threads' caches are closed, and are to stay so.
+    pub(super) is_recalling: bool,
 }
 
 impl Ranked for Stock {
@@ -26,8 +31,14 @@ impl Ranked for Stock {
 }
 
 impl Run {
-    fn all_blocks(&self) -> u64 {
-        u64::MAX >> (u64::BITS as usize - self.length.load(Relaxed) / self.block_length.load(Relaxed))
+    fn chunk(&self) -> &'static Chunk {
+        self.chunk.get().expect("a run that was cut has a chunk")
+    }
+
+    /// For one that is all vacant, and in no list.
+    fn merge(&self) {
+        let first = self.offset.get() / UNIT;
+        self.chunk().free_units.give(first..first + self.length.load(Relaxed) / UNIT);
     }
 }
 
@@ -45,11 +56,12 @@ impl Chunk {
         let first = self.free_units.take(units, shape.alignment / UNIT, phase, shape.tries)?;
         self.run_starts[first..first + units].iter().for_each(|start| start.store(first as u32, Relaxed));
         let run = &self.runs[first];
-        run.block_length.store(shape.class.map_or(shape.run_length, shape::block_length), Relaxed);
+        let block_length = shape.class.map_or(shape.run_length, shape::block_length);
+        run.block_length.store(block_length, Relaxed);
         run.length.store(shape.run_length, Relaxed);
         run.chunk.set(Some(self));
         run.offset.set(first * UNIT);
-        run.vacant.set(run.all_blocks());
+        run.vacant.set(shape.class.map_or(1, shape::all_blocks));
         // SAFETY: the unit was free, so the run is in no list. A link of zeros would say otherwise.
         unsafe { run.link.force_unlink() };
         Some(run)
@@ -61,8 +73,10 @@ impl Stock {
         Self {
             chunks: ChunkList::new(ChunkAdapter::NEW),
             partly_vacant: [const { LinkedList::new(RunAdapter::NEW) }; _],
+            idle: [const { LinkedList::new(RunAdapter::NEW) }; _],
             total_bytes: 0,
             lent_bytes: 0,
+            is_recalling: false,
         }
     }
 
@@ -73,7 +87,8 @@ impl Stock {
     }
 
     /// The bytes in chunks that have no block out.
-    pub fn empty_bytes(&self) -> usize {
+    pub fn empty_bytes(&mut self) -> usize {
+        self.merge_idle_runs();
         self.chunks.iter().filter(|chunk| chunk.is_empty()).map(|chunk| chunk.extent().len()).sum()
     }
 
@@ -95,6 +110,7 @@ impl Stock {
     }
 
     pub fn withdraw_empty_if(&mut self, mut is_wanted: impl FnMut(&Chunk) -> bool) -> ChunkList {
+        self.merge_idle_runs();
         let (mut withdrawn, mut cursor) = (ChunkList::new(ChunkAdapter::NEW), self.chunks.front_mut());
         while let Some(chunk) = cursor.as_cursor().clone_pointer() {
             if chunk.is_empty() && is_wanted(chunk) {
@@ -109,55 +125,73 @@ impl Stock {
         withdrawn
     }
 
-    pub fn take(&mut self, shape: Shape) -> Option<Block> {
-        shape.class.and_then(|class| self.take_vacant(class)).or_else(|| {
-            let mut cursor = self.chunks.cursor();
-            let mut chunks = core::iter::from_fn(|| (cursor.move_next(), cursor.clone_pointer()).1);
-            let run = chunks.find_map(|chunk| chunk.cut_run(shape))?;
-            let block = self.take_from(run);
-            if let Some(class) = shape.class.filter(|_| run.vacant.get() != 0) {
-                self.partly_vacant[class].push_front(run);
-            }
-            Some(block)
-        })
+    /// False if there were none.
+    fn merge_idle_runs(&mut self) -> bool {
+        self.idle.iter_mut().flat_map(LinkedList::take).map(Run::merge).count() > 0
     }
 
-    /// A small block that needs no new run.
-    pub fn take_vacant(&mut self, class: usize) -> Option<Block> {
-        let run = self.partly_vacant[class].front().clone_pointer()?;
-        let block = self.take_from(run);
-        if run.vacant.get() == 0 {
-            self.partly_vacant[class].pop_front();
+    fn cut_run(&mut self, shape: Shape) -> Option<&'static Run> {
+        let cut = |chunks: &ChunkList| {
+            let mut cursor = chunks.cursor();
+            core::iter::from_fn(|| (cursor.move_next(), cursor.clone_pointer()).1)
+                .find_map(|chunk| chunk.cut_run(shape))
+        };
+        // A large block takes the lowest place that it can, which lets the newer chunks drain.
+        if shape.class.is_none() {
+            self.merge_idle_runs();
         }
-        Some(block)
+        cut(&self.chunks).or_else(|| self.merge_idle_runs().then(|| cut(&self.chunks))?)
     }
 
-    fn take_from(&mut self, run: &Run) -> Block {
-        let (vacant, length) = (run.vacant.get(), run.block_length.load(Relaxed));
-        run.vacant.set(vacant & (vacant - 1));
-        self.lent_bytes += length;
-        let chunk = run.chunk.get().expect("a run that was cut has a chunk");
-        Block { chunk, offset: run.offset.get() + vacant.trailing_zeros() as usize * length }
+    pub fn take(&mut self, shape: Shape) -> Option<Block> {
+        let Some(class) = shape.class else { return self.cut_run(shape).and_then(|run| self.take_from(run, 1).next()) };
+        if self.partly_vacant[class].is_empty() && self.idle[class].is_empty() {
+            let run = self.cut_run(shape)?;
+            self.idle[class].push_front(run);
+        }
+        self.take_vacant(class, 1)?.next()
+    }
+
+    /// At least one small block and at most so many, all of one run that is cut already.
+    #[inline]
+    pub fn take_vacant(&mut self, class: usize, most: usize) -> Option<impl Iterator<Item = Block> + use<>> {
+        let run = self.partly_vacant[class].pop_front().or_else(|| self.idle[class].pop_front())?;
+        let blocks = self.take_from(run, most);
+        if run.vacant.get() != 0 {
+            self.partly_vacant[class].push_front(run);
+        }
+        Some(blocks)
+    }
+
+    #[inline]
+    fn take_from(&mut self, run: &Run, most: usize) -> impl Iterator<Item = Block> + use<> {
+        let (vacant, length, chunk) = (run.vacant.get(), run.block_length.load(Relaxed), run.chunk());
+        for index in set_bits(vacant).take(most) {
+            run.vacant.set(run.vacant.get() ^ 1 << index);
+            self.lent_bytes += length;
+        }
+        let start = chunk.extent().start + run.offset.get();
+        set_bits(vacant ^ run.vacant.get()).map(move |index| Block { chunk, address: start + index * length })
     }
 
     /// Takes back a block that has no mark.
-    pub fn give(&mut self, Block { chunk, offset }: Block, class: Option<usize>) {
-        let first = chunk.run_starts[offset / UNIT].load(Relaxed) as usize;
-        let run = &chunk.runs[first];
-        let (block_length, length) = (run.block_length.load(Relaxed), run.length.load(Relaxed));
-        let bit = 1 << ((offset - first * UNIT) / block_length);
-        debug_assert!(run.vacant.get() & bit == 0);
-        run.vacant.set(run.vacant.get() | bit);
-        self.lent_bytes -= block_length;
-        let is_all_vacant = (run.vacant.get().count_ones() as usize + 1) * block_length > length;
-        match (class, run.link.is_linked(), is_all_vacant) {
-            (Some(class), false, false) => self.partly_vacant[class].push_back(run),
-            // SAFETY: a run is linked only into its class's list.
-            (Some(class), true, true) => _ = unsafe { self.partly_vacant[class].cursor_mut_from_ptr(run) }.remove(),
-            _ => {}
-        }
-        if is_all_vacant {
-            chunk.free_units.give(first..first + length / UNIT);
+    #[inline]
+    pub fn give(&mut self, Block { chunk, address }: Block, class: Option<usize>) {
+        let offset = address - chunk.extent().start;
+        let run = &chunk.runs[chunk.run_starts[offset / UNIT].load(Relaxed) as usize];
+        self.lent_bytes -= run.block_length.load(Relaxed);
+        let Some(class) = class else { return run.merge() };
+        let (before, bit) = (run.vacant.get(), 1 << shape::index_in_run(class, offset - run.offset.get()));
+        debug_assert!(before & bit == 0);
+        run.vacant.set(before | bit);
+        if before | bit == shape::all_blocks(class) {
+            if before != 0 {
+                // SAFETY: a run that had both a vacant block and another is in this list.
+                unsafe { self.partly_vacant[class].cursor_mut_from_ptr(run) }.remove();
+            }
+            self.idle[class].push_front(run);
+        } else if before == 0 {
+            self.partly_vacant[class].push_back(run);
         }
     }
 }

@@ -39,6 +39,10 @@ pub fn vouch_for(range: Extent, hit_only: bool) -> bool {
     let pages = range.round_out(pages::size());
     let Some(file) = map::first_span_in(pages).is_none().then(reader::catch_up).flatten() else { return false };
     let mut registry = state::lock();
+    // A pool's own mapping is as the heap: each acquire has to hold the blocks there.
+    if super::chunks::any_over(&registry, pages) {
+        return false;
+    }
     hear_news(&mut registry);
     let is_known = registry.regions().has_one_containing(Selection::in_service(WATCHED), range);
     let discards_heard = DISCARDS.get(&registry).heard();
