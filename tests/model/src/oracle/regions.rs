@@ -8,10 +8,11 @@ use rdmalloc_core::register::{Access, Keys, Limits, Mode};
 impl Region {
     /// What it is once its deregistration has been refused.
     fn left_after(self, errno: i32) -> Self {
-        // A pool goes on using its region, unless it is failing to open.
-        let is_spent = !self.is_of_pool() || super::call::current().name == "pool_open";
-        let is_delayed = is_spent && errno == libc::EAGAIN;
-        Self { is_spent, is_delayed, is_stranded: is_spent && !is_delayed, ..self }
+        let (call, is_not_yet) = (super::call::current().name, errno == libc::EAGAIN);
+        // A pool goes on using its region, unless it is failing to open, or can leave the rest to progress.
+        let is_spent = !self.is_of_pool() || call == "pool_open" || (is_not_yet && call != "pool_close");
+        let reusable = if self.is_of_pool() && is_spent && is_not_yet { Reusable::Never } else { self.reusable };
+        Self { reusable, is_spent, is_delayed: is_spent && is_not_yet, is_stranded: is_spent && !is_not_yet, ..self }
     }
 }
 
