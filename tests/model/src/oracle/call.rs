@@ -33,6 +33,8 @@ pub struct Events {
     /// Registrations that a device refused of its own accord.
     pub refusals: u32,
     pub registrations: u32,
+    /// Whether a registration has failed with EINVAL.
+    pub was_invalid: bool,
 }
 
 impl Call {
@@ -62,7 +64,7 @@ impl Call {
 
 thread_local! {
     static CURRENT: Cell<Option<Call>> = const { Cell::new(None) };
-    static EVENTS: Cell<Events> = const { Cell::new(Events { faults: 0, refusals: 0, registrations: 0 }) };
+    static EVENTS: Cell<Events> = const { Cell::new(Events { faults: 0, refusals: 0, registrations: 0, was_invalid: false }) };
 }
 
 pub fn current() -> Call {

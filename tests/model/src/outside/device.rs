@@ -131,7 +131,14 @@ impl Device {
         pin: impl FnOnce() -> Result<(), i32>,
     ) -> Result<(), i32> {
         self.backend_call(Site::Register, |fault| {
-            let request = call::current().request.expect("only an acquire registers");
+            let mut request = call::current().request.expect("only an acquire registers");
+            call::note(|events| {
+                // To learn what EINVAL means, a miss registers the first pages of its range for a moment.
+                if events.was_invalid && extent.start == request.range.start {
+                    request.range = request.range.clip(extent);
+                }
+                events.was_invalid |= fault == Err(libc::EINVAL);
+            });
             fault?;
             let is_on_demand = self.spec.options.flags.on_demand;
             if extent != request.range && !is_on_demand {
