@@ -21,7 +21,8 @@ static int query_extended(struct ibv_context *context, const struct ibv_query_de
     return device.query_error;
 }
 
-struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned access) {
+/* Calls between the exports would reach librdmalloc's interposer, which does not take this for libibverbs. */
+static struct ibv_mr *make_region(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned access) {
     bool is_implicit = !addr && length == SIZE_MAX;
     uint64_t needed =
         (access & IBV_ACCESS_ON_DEMAND ? IBV_ODP_SUPPORT : 0) | (is_implicit ? IBV_ODP_SUPPORT_IMPLICIT : 0);
@@ -35,15 +36,19 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
     return &device.regions[key].mr;
 }
 
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova, unsigned access) {
+    return make_region(pd, addr, length, iova, access);
+}
+
 struct ibv_mr *(ibv_reg_mr)(struct ibv_pd *pd, void *addr, size_t length, int access) {
-    return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
+    return make_region(pd, addr, length, (uintptr_t)addr, access);
 }
 
 struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova, int file,
                                  int access) {
     /* What the kernel refuses. */
     if (offset % 4096 != iova % 4096 || access & IBV_ACCESS_ON_DEMAND) abort();
-    struct ibv_mr *mr = ibv_reg_mr_iova2(pd, (void *)(uintptr_t)iova, length, iova, access);
+    struct ibv_mr *mr = make_region(pd, (void *)(uintptr_t)iova, length, iova, access);
     device.regions[mr->lkey].is_dmabuf = true;
     device.regions[mr->lkey].file = file;
     device.regions[mr->lkey].offset = offset;
