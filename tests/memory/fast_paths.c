@@ -78,6 +78,40 @@ POLICY_CASE(a_hit_in_each_kind_of_memory) {
     expect_hits_free_of_locks(hit_in_turn);
 }
 
+static int same_allocation(void *context, const void *addr, uint64_t *identity) {
+    (void)context, (void)addr;
+    *identity = 1;
+    return 0;
+}
+
+CASE(a_hit_in_adopted_ranges_of_any_length) {
+    char *start = map_pages(NULL, 8 * MIB) + 1;
+    rig = open_rig(NULL);
+    for (size_t i = 0, length = 5; i < 40; i++, start += length, length += length / 3) {
+        rdmalloc_adopt_options options = {.size = sizeof options, .identity = i % 3 ? NULL : same_allocation};
+        EXPECT_OK(rdmalloc_adopt(start, length, &options));
+        add(start, 1, LOCAL);
+        add(start + length - 1, 1, i % 2 ? LOCAL : REMOTE);
+    }
+    expect_hits_free_of_locks(hit_in_turn);
+}
+
+static void hit_with_fewer_rights(void) {
+    for (size_t i = 0; i < target_count; i++) {
+        rdmalloc_lease lease =
+            lease_with(rig, targets[i].start, targets[i].length, RDMALLOC_REMOTE_READ, RDMALLOC_ACQUIRE_AT_LEAST);
+        rdmalloc_release(&lease);
+    }
+}
+
+CASE(a_hit_on_a_region_with_more_rights) {
+    rig = open_rig(NULL);
+    add(malloc(100), 100, REMOTE);
+    add(malloc(MIB), MIB, REMOTE);
+    hit_in_turn();
+    expect_hits_free_of_locks(hit_with_fewer_rights);
+}
+
 static void *hit_on_this_thread(void *unused) {
     expect_hits_free_of_locks(hit_in_turn);
     return unused;

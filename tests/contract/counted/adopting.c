@@ -85,6 +85,14 @@ CASE(bad_ranges_and_options_are_refused_by_name) {
     EXPECT_ERROR(rdmalloc_disown(start), ENOENT, "adopted");
 }
 
+CASE(a_pools_own_mapping_is_refused_too) {
+    rdmalloc_pool *pool;
+    void *block;
+    EXPECT_OK(rdmalloc_pool_open(OPEN_RIG().domain, POOL_OPTIONS(.flags = RDMALLOC_POOL_SHARED), &pool));
+    EXPECT_OK(rdmalloc_pool_alloc(pool, 9, 0, &block, NULL));
+    EXPECT_ERROR(rdmalloc_adopt(block, 9, NULL), EINVAL, "pool");
+}
+
 /* Many share a page, and each has a length of its own. */
 POLICY_CASE(thousands_of_neighbours_have_a_region_each) {
     enum { RANGES = 5000 };

@@ -216,12 +216,12 @@ CASE(a_pool_grows_over_old_regions_and_serves_every_local_lease) {
     }
 }
 
-CASE(the_blocks_of_another_domains_pool_share_their_chunk) {
+static void lease_blocks_of_another_domains_pool(const rdmalloc_pool_options *options) {
     struct rig rig = OPEN_APART(), other = OPEN_RIG();
     rdmalloc_pool *pool;
     void *blocks[100];
     rdmalloc_lease leases[COUNT(blocks)];
-    EXPECT_OK(rdmalloc_pool_open(other.domain, POOL_OPTIONS(), &pool));
+    EXPECT_OK(rdmalloc_pool_open(other.domain, options, &pool));
     for (size_t i = 0; i < COUNT(blocks); i++) {
         EXPECT_OK(rdmalloc_pool_alloc(pool, 3000, 0, &blocks[i], NULL));
         leases[i] = lease_of(rig, blocks[i], 3000, LOCAL);
@@ -235,4 +235,12 @@ CASE(the_blocks_of_another_domains_pool_share_their_chunk) {
     EXPECT_OK(rdmalloc_pool_close(pool));
     malloc_trim(0);
     EXPECT_EQ(rig.device->regions, 0);
+}
+
+CASE(the_blocks_of_another_domains_pool_share_their_chunk) {
+    char *range = inaccessible(MIB);
+    EXPECT_OK(rdmalloc_adopt(range, MIB, NULL));
+    lease_blocks_of_another_domains_pool(POOL_OPTIONS());
+    lease_blocks_of_another_domains_pool(POOL_OPTIONS(.flags = RDMALLOC_POOL_SHARED));
+    lease_blocks_of_another_domains_pool(POOL_OPTIONS(.adopted = range));
 }

@@ -3,7 +3,6 @@
 use crate::os::{Error, Extent};
 use crate::register::state::{self, Adoption, Region, Registry, Search, Selection};
 use crate::register::types::{AdoptOptions, Kinds};
-use core::ptr;
 
 /// A place in an adopted range.
 #[derive(Clone, Copy)]
@@ -21,19 +20,22 @@ impl Adopted {
     pub fn guess(range: Extent) -> Option<Self> {
         Adoption::guess(range).map(|adoption| Self { adoption, identity: 0, is_whole: false })
     }
+}
 
-    /// Whether a region is of this range, and of the allocation that is there now.
-    ///
-    /// # Safety
-    /// The region's gate has let in a slot of the caller's, which has `range`.
-    #[inline]
-    pub unsafe fn is_served_by(self, region: &Region, range: Extent) -> bool {
-        // SAFETY: with the first two conditions the slot is a lease on a region of this adoption.
-        let identity = || unsafe { self.adoption.options_unlocked().identity_at(range.start) };
-        region.adoption().is_some_and(|adoption| ptr::eq(adoption, self.adoption))
-            && region.extent().contains(range)
-            && identity().is_ok_and(|identity| identity == region.identity())
-    }
+/// Whether a region caches an adopted range, and was made for the allocation that is at `range` now.
+///
+/// # Safety
+/// The region's gate has let in a slot of the caller's, which has `range`.
+#[inline(always)]
+pub unsafe fn serves(region: &Region, range: Extent) -> bool {
+    let is_current = |adoption: &Adoption| {
+        // SAFETY: as the region contains the range, the slot is a lease on it.
+        unsafe {
+            let options = adoption.options_unlocked();
+            options.identity.is_some() && options.identity_at(range.start) == Ok(region.identity())
+        }
+    };
+    region.is_plainly_adopted() || (region.extent().contains(range) && region.adoption().is_some_and(is_current))
 }
 
 /// Keeps a range adopted during an acquire that takes the lock. No lock may be held when it is dropped.

@@ -137,7 +137,7 @@ impl Place {
             Place::Small(_, block) => block.start,
             Place::Pooled(block) => block.extent().start,
             Place::Large(..) => range.start & !(SLICE - 1),
-            Place::Adopted(adopted) => (range.start & !(SLICE - 1)).max(adopted.adoption.extent().start),
+            Place::Adopted(adopted) => adopted.adoption.region_key(range.start),
             Place::NewChunk | Place::Static(_) | Place::Stack(_) | Place::Watched | Place::Unknown => {
                 if access.is_remote() { range.start } else { range.start & !(4 * KIB - 1) }
             }

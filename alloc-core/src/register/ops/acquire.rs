@@ -52,7 +52,7 @@ impl FrontDoor for Mode {
     }
 }
 
-/// These two have the C ABI, which cannot unwind, so that the fast path can jump to them.
+/// These three have the C ABI, which cannot unwind, so that the fast path can jump to them.
 #[inline(never)]
 extern "C" fn after_miss<D: FrontDoor>(
     domain: &'static Domain,
@@ -61,7 +61,24 @@ extern "C" fn after_miss<D: FrontDoor>(
     access_bits: u32,
     door: D,
 ) -> D::Answer {
-    match hit::try_small(domain, address.addr(), length, access_bits) {
+    let Some(span) = map::span_at(address.addr()) else {
+        return outside_heap(domain, address, length, access_bits, door);
+    };
+    match hit::try_small(domain, span, address.addr(), length, access_bits) {
+        Some(lease) => door.grant(lease),
+        None => door.acquire_slowly(domain, address, length, access_bits),
+    }
+}
+
+#[inline(never)]
+extern "C" fn outside_heap<D: FrontDoor>(
+    domain: &'static Domain,
+    address: *const u8,
+    length: usize,
+    access_bits: u32,
+    door: D,
+) -> D::Answer {
+    match hit::try_adopted(domain, address.addr(), length, access_bits) {
         Some(lease) => door.grant(lease),
         None => door.acquire_slowly(domain, address, length, access_bits),
     }

@@ -3,10 +3,10 @@
 use super::release::{self, Lease};
 use crate::os::Extent;
 use crate::register::hazard::{Hazard, ThreadSlot};
-use crate::register::memory::Place;
-use crate::register::state::{self, Domain, Region};
+use crate::register::memory::{Place, adopted};
+use crate::register::state::{self, Adoption, Domain, Region};
 use crate::register::types::Access;
-use crate::span::map;
+use crate::span::Span;
 
 pub(super) enum Attempt {
     Hit(Lease),
@@ -26,8 +26,7 @@ pub(super) fn try_large(domain: &Domain, start: usize, length: usize, access_bit
 
 /// The usual hit in a small block: one that is held already.
 #[inline(always)]
-pub(super) fn try_small(domain: &Domain, start: usize, length: usize, access_bits: u32) -> Option<Lease> {
-    let span = map::span_at(start)?;
+pub(super) fn try_small(domain: &Domain, span: &Span, start: usize, length: usize, access_bits: u32) -> Option<Lease> {
     let (watch, index) = (span.watch()?, span.block_index(start));
     let (block, range) = (span.block(index), Extent { start, end: start.wrapping_add(length) });
     let region = domain.by_hash.candidates(block.start).next().filter(|region| region.belongs_to(domain))?;
@@ -35,9 +34,21 @@ pub(super) fn try_small(domain: &Domain, start: usize, length: usize, access_bit
     try_region(domain, thread, region, range, access_bits, || region.gate.admits(thread.user())).or_retract(thread)
 }
 
-/// Every other hit: in a pool or static data, with other rights than the slice's region has, in an adopted range
-/// that shares its slice or has an identity to check, by a thread that is new to the region, or beside leases that the
-/// thread holds already.
+/// The usual hit in an adopted range that has no slice to itself, or has an identity to check.
+#[inline(always)]
+pub(super) fn try_adopted(domain: &Domain, start: usize, length: usize, access_bits: u32) -> Option<Lease> {
+    let range = Extent { start, end: start.wrapping_add(length) };
+    let is_likely =
+        |region: &&Region| region.belongs_to(domain) && region.grants(access_bits) && region.extent().contains(range);
+    let region = Adoption::region_keys(start).find_map(|key| domain.by_hash.candidates(key).find(is_likely))?;
+    let thread = ThreadSlot::current()?;
+    // SAFETY: it is called only once the gate has let the slot in.
+    let enter = || region.gate.admits(thread.user()) && unsafe { adopted::serves(region, range) };
+    try_region(domain, thread, region, range, access_bits, enter).or_retract(thread)
+}
+
+/// Every other hit: in a pool or static data, with other rights than the slice's region has, by a thread that is new
+/// to the region, or beside leases that the thread holds already.
 pub(super) fn search(domain: &Domain, range: Extent, place: Place, access: Access) -> Option<Lease> {
     let first = match place {
         Place::Large(..) | Place::Adopted(_) => domain.by_slice.get(range.start),
@@ -56,7 +67,7 @@ pub(super) fn search(domain: &Domain, range: Extent, place: Place, access: Acces
         let thread = place.try_hold().then(state::own_slot)??.vacant()?;
         let is_right = || match place {
             // SAFETY: it is called only once the gate has let the slot in.
-            Place::Adopted(adopted) => unsafe { adopted.is_served_by(region, range) },
+            Place::Adopted(_) => unsafe { adopted::serves(region, range) },
             _ if place.is_adopted() => region.adoption().is_some(),
             _ => !place.needs_exact_bounds(access) || region.extent() == range,
         };

@@ -45,15 +45,16 @@ fn find(registry: &Registry, domain: &Domain, request: &Request) -> Option<&'sta
 
 /// Lets the next such request find the region without the lock. `slices` are those that may lead to it.
 pub fn remember(registry: &Registry, domain: &Domain, region: &'static Region, request: &Request, slices: Extent) {
-    let has_identity = || region.adoption().is_some_and(|adoption| adoption.options(registry).identity.is_some());
+    // A hit through the slice index checks no identity, and short ranges would take a slice's entry from each other.
+    let suits_slices =
+        || region.adoption().is_none_or(|adoption| region.is_plainly_adopted() && adoption.extent().len() >= SLICE);
     match region.life(registry).kind.rules().found {
         Found::Never | Found::WhenUnleased | Found::UnderLock | Found::ByChunk => return,
         _ if domain.setup(registry).flags.no_overlap => return,
         Found::ByDomain => return domain.implicit.set(region),
         // Outside the heap, the executable and adopted ranges, a hit takes the lock.
         Found::BySlice | Found::ByHash if matches!(request.place, Place::Watched | Place::Unknown) => return,
-        // A hit through the slice index checks nothing but the region.
-        Found::BySlice if !checked::is_on() && !has_identity() => {
+        Found::BySlice if !checked::is_on() && suits_slices() => {
             // Two regions that share a slice must not take its entry from each other at every acquire.
             if slices == region.extent() || domain.by_slice.get(slices.start).is_none() {
                 domain.by_slice.each(slices, |entry| {
@@ -74,7 +75,7 @@ pub fn remember(registry: &Registry, domain: &Domain, region: &'static Region, r
 
 /// Whether an entry of a domain's hash index is still of use.
 pub fn may_lead_to_hit(registry: &Registry, domain: &Domain, key: usize, region: &Region) -> bool {
-    let is_near = region.extent().overlaps(Extent::at(key, 2 * SLICE));
+    let is_near = region.extent().overlaps(Extent::at(key & !(SLICE - 1), 3 * SLICE));
     region.life(registry).stage == Stage::Active && region.belongs_to(domain) && is_near
 }
 

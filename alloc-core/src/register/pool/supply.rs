@@ -8,6 +8,7 @@ use crate::os::{Error, Extent, SLICE};
 use crate::register::memory::chunks::{Chunk, Pool, Source};
 use crate::register::ops::reuse;
 use crate::register::state::{self, Registry};
+use crate::register::types::Kinds;
 use crate::span::{Span, State, map, store};
 
 impl Source {
@@ -25,6 +26,10 @@ impl Source {
 
     /// For a chunk that has no block. Its memory waits for whatever regions lie over it.
     pub(super) fn give_back(self, registry: &mut Registry, chunk: &'static Chunk, motive: Motive) {
+        // A domain whose regions must not overlap may have one over all of it. The heap sees to those by itself.
+        if !matches!(self, Self::Heap) {
+            registry.retire_over(Kinds::OWN_BOUNDED, chunk.extent());
+        }
         match self {
             Self::Heap => {
                 let span = map::span_at(chunk.extent().start).expect("the heap's chunk has a span");

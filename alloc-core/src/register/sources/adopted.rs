@@ -1,6 +1,7 @@
 //! Memory that its owner vouches for, from `adopt` to `disown`. Nothing here reads, writes or maps it.
 
 use crate::os::{Error, Extent, errno, pages};
+use crate::register::memory::chunks;
 use crate::register::ops;
 use crate::register::state::{self, Adoption, AdoptionRoom, Registry, Selection};
 use crate::register::types::{AdoptOptions, Dmabuf, Kinds};
@@ -40,6 +41,9 @@ fn check_vacant(registry: &Registry, range: Extent) -> Result<(), Error> {
     }
     match map::first_span_in(range) {
         Some(_) => Err(Error::new(libc::EINVAL, "the range overlaps rdmalloc's heap, which needs no adopting")),
+        None if chunks::any_over(registry, range) => {
+            Err(Error::new(libc::EINVAL, "the range overlaps a pool's memory, which needs no adopting"))
+        }
         None => Ok(()),
     }
 }

@@ -7,7 +7,7 @@
 
 use super::registry::{Locked, Registry};
 use crate::os::meta::Slab;
-use crate::os::{Error, Extent, Isolated, set_bits};
+use crate::os::{Error, Extent, Isolated, SLICE, set_bits};
 use crate::register::index::{Adapter, HashIndex, Interval, IntervalTree, Query, Table};
 use crate::register::types::AdoptOptions;
 use core::sync::atomic::Ordering::Relaxed;
@@ -60,8 +60,11 @@ fn order_of(range: Extent) -> usize {
 
 #[inline]
 fn key_of(address: usize, order: usize) -> usize {
-    (address >> order).wrapping_mul(usize::BITS as usize) + order
+    (address >> order << order) + order
 }
+
+/// A domain files the regions of longer ranges by the slice, as it does those of large blocks.
+const SLICE_ORDER: usize = SLICE.ilog2() as usize;
 
 /// What one more adoption needs. The record goes back when this is dropped.
 pub struct AdoptionRoom {
@@ -96,6 +99,20 @@ impl Adoption {
         let is_match = |adoption: &&Self| adoption.is_adopted.load(Relaxed) && adoption.extent().contains(range);
         set_bits(ALL.orders.load(Relaxed))
             .find_map(|order| ALL.index.candidates(key_of(range.start, order)).find(is_match))
+    }
+
+    /// The key under which a domain's hash index files this range's regions for an address.
+    #[inline]
+    pub fn region_key(&self, address: usize) -> usize {
+        key_of(address, order_of(self.extent()).min(SLICE_ORDER))
+    }
+
+    /// Every such key that an address may have, whichever range it is in.
+    #[inline(always)]
+    pub fn region_keys(address: usize) -> impl Iterator<Item = usize> {
+        let orders = ALL.orders.load(Relaxed);
+        let clamped = orders % (1 << SLICE_ORDER) | u64::from(orders >> SLICE_ORDER != 0) << SLICE_ORDER;
+        set_bits(clamped).map(move |order| key_of(address, order))
     }
 
     /// The one that contains a range, which is not empty.

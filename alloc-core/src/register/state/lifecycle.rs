@@ -149,7 +149,7 @@ impl Registry {
         region.gate.reset();
         region.set_domain(domain);
         region.set_access(plan.access);
-        region.set_adoption(Adoption::around(self, plan.extent), plan.identity);
+        region.set_adoption(self, plan.kind, plan.extent, plan.identity);
         region.adoption().inspect(|adoption| adoption.count_region(self, true));
         region.set_data(core::ptr::null_mut());
         region.keys.set(self, Keys::for_range(plan.extent));

@@ -15,7 +15,7 @@ use core::ffi::c_void;
 use core::mem::offset_of;
 use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use intrusive_collections::{LinkedList, LinkedListLink, intrusive_adapter};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -128,6 +128,7 @@ pub struct Region {
     /// The adopted range that it lies in, and the allocation that was there when it was made. The gate orders them too.
     adoption: AtomicPtr<Adoption>,
     identity: AtomicU64,
+    is_plainly_adopted: AtomicBool,
     /// What the domain's hooks have attached. Relaxed: it is set before the region's first lease is handed out.
     data: AtomicPtr<c_void>,
 }
@@ -255,7 +256,16 @@ impl Region {
         self.identity.load(Relaxed)
     }
 
-    pub(super) fn set_adoption(&self, adoption: Option<&'static Adoption>, identity: u64) {
+    /// Whether it caches an adopted range for any request that it contains, with no identity to check.
+    #[inline(always)]
+    pub fn is_plainly_adopted(&self) -> bool {
+        self.is_plainly_adopted.load(Relaxed)
+    }
+
+    pub(super) fn set_adoption(&self, registry: &Registry, kind: Kind, extent: Extent, identity: u64) {
+        let adoption = Adoption::around(registry, extent);
+        let is_plain = |adoption: &Adoption| kind == Kind::Adopted && adoption.options(registry).identity.is_none();
+        self.is_plainly_adopted.store(adoption.is_some_and(is_plain), Relaxed);
         self.adoption.store(adoption.map_or(ptr::null_mut(), |adoption| ptr::from_ref(adoption).cast_mut()), Relaxed);
         self.identity.store(identity, Relaxed);
     }
