@@ -49,6 +49,22 @@ void hits(size_t threads) {
     time_hits(threads);
 }
 
+/* The same hits in 1,024 adopted ranges, and then in as many heap blocks of that length. */
+void adopted_beside_heap(size_t length) {
+    char *segment = mmap(NULL, HOT_BUFFERS * length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    NEED(cache.kind == RDMALLOC && segment != MAP_FAILED);
+    for (size_t i = 0; i < HOT_BUFFERS; i++) {
+        NEED_RDMALLOC(rdmalloc_adopt(hot[i] = segment + i * length, length, NULL));
+        acquire_and_release(hot[i], length);
+    }
+    char **blocks = registered_buffers(HOT_BUFFERS, length);
+    long before = registrations;
+    double adopted_ns = ns_a_step(1, hit_hot_buffers);
+    memcpy(hot, blocks, sizeof hot);
+    printf("ns=%f heap_ns=%f\n", adopted_ns, ns_a_step(1, hit_hot_buffers));
+    NEED(registrations == before);
+}
+
 /* Hits on as many buffers whatever the number of regions, which leaves most cache misses aside. */
 void hits_among(size_t regions) {
     char **buffers = registered_buffers(regions, MESSAGE);

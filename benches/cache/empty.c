@@ -20,6 +20,8 @@ int rdmalloc_acquire(rdmalloc_domain *domain, const void *addr, size_t length, u
 
 void rdmalloc_release(rdmalloc_lease *lease) {}
 
+int rdmalloc_adopt(const void *addr, size_t length, const rdmalloc_adopt_options *options) { return ENOTSUP; }
+
 int rdmalloc_pool_open(rdmalloc_domain *domain, const rdmalloc_pool_options *options, rdmalloc_pool **pool) {
     return ENOTSUP;
 }

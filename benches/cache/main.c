@@ -14,6 +14,8 @@ static const struct scenario {
     {"sparse", sparse, 4096, 0},
     {"hit1", hits, 1, 0},
     {"hit2", hits, 2, 0},
+    {"adopted", adopted_beside_heap, 256 * KIB, 0},
+    {"adopted-4k", adopted_beside_heap, 4 * KIB, 0},
     {"hit-1k", hits_among, 1000, SIZE_MAX},
     {"hit-100k", hits_among, 100000, SIZE_MAX},
     {"evict-1k", evictions, 1000, 1000},

@@ -11,6 +11,7 @@ void churn(size_t rounds);
 void sparse(size_t mib);
 
 void hits(size_t threads);
+void adopted_beside_heap(size_t length);
 void hits_among(size_t regions);
 void evictions(size_t regions);
 void pool_beside_malloc(size_t threads);

@@ -65,11 +65,13 @@ impl Scenario {
     }
 }
 
-pub const SCENARIOS: [Scenario; 13] = [
+pub const SCENARIOS: [Scenario; 15] = [
     Scenario::counted("reuse", &[KEEP, REVOKE, BY_ADDRESS, MALLOPT, UCX, RECENT_UCX])
         .on_softroce(&[KEEP, REVOKE, BY_ADDRESS, UCX]),
     Scenario::timed("hit1", "io_uring", &[KEEP, REVOKE, UCX, RECENT_UCX, EMPTY]),
     Scenario::timed("hit2", "io_uring", &[KEEP, REVOKE, UCX, RECENT_UCX, EMPTY]),
+    Scenario::timed("adopted", "io_uring", &[REVOKE]),
+    Scenario::timed("adopted-4k", "io_uring", &[REVOKE]),
     Scenario::counted("netpipe", &[KEEP, REVOKE, UCX, RECENT_UCX]).on_softroce(&[KEEP, REVOKE, UCX]),
     Scenario::counted("hpl", &[KEEP, REVOKE, MALLOPT_ON_OURS, MALLOPT, UCX, RECENT_UCX]),
     Scenario::timed("churn", "io_uring", &[KEEP, REVOKE, UCX_ON_GPERFTOOLS, RECENT_UCX, NO_CACHE])

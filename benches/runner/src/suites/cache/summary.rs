@@ -9,6 +9,7 @@ fn unit(figure: &str) -> &str {
         "corrupt" => "corrupt sends",
         "us" => "µs a round",
         "malloc_ns" => "ns with malloc",
+        "heap_ns" => "ns on the heap",
         "peak_mib" => "MiB at the peak",
         "trimmed_mib" => "MiB after trim",
         "pinned_regions" => "regions after trim",
