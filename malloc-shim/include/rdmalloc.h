@@ -48,10 +48,11 @@ enum {
     /* The backend refuses regions that share a page, as cudaHostRegister does, and is never asked for any. A miss
      * registers all of a large block, a span of small blocks, an adopted range, a data segment or the calling thread's
      * stack. Hits take a lock, except in pools. A lease with only local rights takes whatever region is there, and
-     * freed small blocks are reused under such a region as with RDMALLOC_REUSE_KEEP. An acquire fails with EBUSY if it
-     * shares a page with a leased region, or a pool's, that cannot serve it: one that is exact or retired, has other
+     * freed memory may be reused under a local-only region as with RDMALLOC_REUSE_KEEP. An acquire fails with EBUSY if
+     * it shares a page with a leased region, or a pool's, that cannot serve it: one that is exact or retired, has other
      * remote rights or ordering, or covers only part of it. Local leases on the heap, pools, static data and the
-     * thread's stack do not do that to one another, unless a budget has cut a region short. */
+     * thread's stack do not do that to one another, unless a budget has cut a region short or realloc has resized a
+     * leased block. */
     RDMALLOC_NO_OVERLAP = 16
 };
 
@@ -226,12 +227,13 @@ typedef struct {
 /* Every domain, open now or later, caches the range as it does one large block, and no key for it reaches outside it.
  * It needs no alignment. rdmalloc never reads or writes it, so it need not be mapped. Leave its pages in place until it
  * is disowned or invalidated, unless it has an identity. A forked child has it adopted too. options may be NULL.
- * EEXIST if it overlaps an adopted range; EINVAL if it overlaps the heap, is empty or starts at NULL.
+ * EEXIST if it overlaps an adopted range; EINVAL if it overlaps the heap or a pool, is empty or starts at NULL.
  * An acquire that reaches outside it is registered for its lease alone, as memory that is not adopted. */
 int rdmalloc_adopt(const void *addr, size_t length, const rdmalloc_adopt_options *options);
 /* Deregisters the range that starts at addr in every domain: after 0, no key opens it. After an error it is still
- * adopted: EBUSY under a lease or a pool, or until an RDMALLOC_DEFER domain has made progress; EIO if a backend failed.
- * ENOENT if addr is in no adopted range, and EINVAL if it is not the start of one. */
+ * adopted: EBUSY under a lease or a pool, or until an RDMALLOC_DEFER domain has made progress; EAGAIN if a
+ * deregistration is delayed; EIO if one failed. ENOENT if addr is in no adopted range, and EINVAL if it is not the
+ * start of one. */
 int rdmalloc_disown(const void *addr);
 /* The options of the adopted range that contains all of this one, or ENOENT. dmabuf_offset is that of addr. A backend's
  * reg and dereg may call it with their region's range. */

@@ -114,6 +114,11 @@ unsafe extern "C" fn register<const MORE_ACCESS: c_uint>(
     0
 }
 
+fn explain(errno: i32) -> Option<Error> {
+    let cause = "the device does not support this registration; a dma-buf needs rdma-core 34, Linux 5.12 and a driver that takes one";
+    (errno == libc::ENOTSUP).then_some(Error::new(errno, cause))
+}
+
 /// The errno value of a call that has failed.
 fn failure() -> c_int {
     Some(errno::get()).filter(|&errno| errno != 0).unwrap_or(libc::EIO)
@@ -148,6 +153,7 @@ pub unsafe fn open(pd: NonNull<ProtectionDomain>, options: &Options) -> Result<&
         fair_share: share_of(attributes.max_mr.max(0) as usize),
         fair_bytes: if attributes.vendor_id == AMAZON { share_of(attributes.max_mr_size as usize) } else { usize::MAX },
         may_hide_pages: true,
+        explain,
         ..Device::new(register::<0>, deregister, pd.as_ptr().cast())
     };
     if options.flags.on_demand {
