@@ -1,5 +1,6 @@
 //! Runs a piece of work in a fresh process, where its memory figures are its own and a crash is only a result.
 
+use crate::system::preload::{self, Preload};
 use anyhow::{Context, Result, anyhow};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,10 +18,14 @@ pub trait Task: Serialize + DeserializeOwned {
         let mut worker = Command::new(std::env::current_exe().context("cannot find this program to start it again")?);
         for (name, _) in std::env::vars_os() {
             let upper = name.to_string_lossy().to_uppercase();
-            if ["LD_PRELOAD", "GLIBC_TUNABLES", "MALLOC_", "RDMALLOC_"].iter().any(|start| upper.starts_with(start)) {
+            if ["GLIBC_TUNABLES", "MALLOC_", "RDMALLOC_"].iter().any(|start| upper.starts_with(start)) {
                 worker.env_remove(name);
             }
         }
+        // A site's other preloads, such as a shim for verbs, are part of what is being tested.
+        let is_kept = |other: &Preload| !other.competes && !preload::is_rdmalloc(other.library.as_ref());
+        let others = preload::preloads().into_iter().filter(|other| other.named_in == "LD_PRELOAD" && other.loaded);
+        worker.env("LD_PRELOAD", others.filter(is_kept).map(|other| other.library).collect::<Vec<_>>().join(":"));
         worker.args([Self::COMMAND, &serde_json::to_string(self)?]).stderr(Stdio::inherit());
         let output = worker.output().context("cannot start a worker process")?;
         // A verbs provider may have printed something first.

@@ -66,9 +66,7 @@ stress_fails_a_nic_that_does_not_deregister() {
 # The doctor's workers drop LD_PRELOAD, so this uses the file, which is the guest's own.
 doctor_fails_a_nic_that_refuses_its_queue_pairs() {
   need_the_guest
-  echo "$WORK/no_rc.so" >/etc/ld.so.preload
-  trap 'rm /etc/ld.so.preload' EXIT
-  exits 1 rdmalloc doctor --json
+  LD_PRELOAD=$WORK/no_rc.so exits 1 rdmalloc doctor --json
   finding transfer '.status == "failed" and (.text | test("rxe0.*EFA.*doctor --mpi"))'
 }
 

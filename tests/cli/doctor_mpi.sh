@@ -42,5 +42,14 @@ doctor_mpi_ends_a_launcher_that_hangs() {
   while [[ $(ps -o stat= -p "$(<pid)") == [^Z]* ]]; do sleep 0.1; done
 }
 
+doctor_mpi_keeps_its_rows_when_a_later_mode_does_not_start() {
+  # shellcheck disable=SC2016 # The inner shell expands it.
+  doctor_mpi 1 --json -- sh -c 'case $* in *auto*) exit 3; esac; exec mpirun.openmpi -n 2 --oversubscribe --bind-to none \
+    --mca pml ob1 --mca btl self,vader "$@"' sh
+  holds out '[.runs[].figures != null] == [true, true, false] and (.runs[2].failure | test("before the test had started"))'
+  finding launch '.command | endswith("rdmalloc run -- ./PROGRAM")'
+}
+
 checks doctor_mpi_says_when_the_payload_crossed_no_verbs_device doctor_mpi_names_a_missing_or_failing_compiler \
-  doctor_mpi_names_a_failing_launcher doctor_mpi_ends_a_launcher_that_hangs
+  doctor_mpi_names_a_failing_launcher doctor_mpi_ends_a_launcher_that_hangs \
+  doctor_mpi_keeps_its_rows_when_a_later_mode_does_not_start

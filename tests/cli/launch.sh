@@ -78,6 +78,9 @@ run_warns_that_no_children_leaves_a_scripts_program_out() {
   exits 0 rdmalloc run --no-children --mpi mvapich --reuse keep -- ./script
   says out libc.so.6
   says err "the programs that ./script starts run without rdmalloc, and so with no registration cache at all"
+  echo whose_malloc >script
+  exits 0 rdmalloc run --no-children -- ./script
+  says err "the programs that ./script starts run without rdmalloc"
   exits 0 rdmalloc run --no-children -- whose_malloc
   is_empty err
 }

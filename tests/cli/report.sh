@@ -118,6 +118,21 @@ report_keeps_successive_local_runs_apart() {
   holds out '[.job, (.ranks | length), .other_jobs] == ["local#3", 2, ["local", "local#2"]]'
 }
 
+report_keeps_a_larger_run_apart_whichever_rank_starts_first() {
+  for rank in 0 1; do edited small$rank.json ".rank = $rank | .ranks = 2 | .pid = $rank"; done
+  for rank in 0 1 2 3; do
+    edited large$rank.json ".rank = $rank | .ranks = 4 | .pid = 1$rank | .started_unix_ms += 3600000 - $rank"
+  done
+  exits 0 rdmalloc report stats --json
+  holds out '[.job, (.ranks | length), .helper_processes, .other_jobs] == ["4711.0#2", 4, 0, ["4711.0"]]'
+}
+
+report_leaves_out_a_wrapper_script() {
+  exits 0 rdmalloc run --stats-dir stats -- sh -c 'workload known; sh -c true; true'
+  exits 0 rdmalloc report stats --json
+  holds out '[.commands, .helper_processes] == [["workload"], 1] and (.advice | all(.kind != "unfinished"))'
+}
+
 report_tells_a_truncated_file_from_a_missing_one() {
   edited 4711.0_node01_rank0_pid1.json '.ranks = 3'
   head -c 300 "$HERE"/version-1/*rank1* >stats/4711.0_node01_rank1_pid2.json
@@ -180,4 +195,5 @@ checks report_reads_version_1 report_blames_a_budget_only_when_it_evicts report_
   report_reads_files_that_were_extended_or_saved_again report_survives_extreme_figures report_keeps_runs_apart \
   report_shows_names_as_text report_stays_short_for_10000_ranks report_keeps_successive_local_runs_apart \
   report_tells_a_truncated_file_from_a_missing_one report_does_not_take_an_old_files_silence_for_zero \
-  report_blames_the_stack_only_for_what_it_pins report_draws_no_line_across_a_gap
+  report_blames_the_stack_only_for_what_it_pins report_draws_no_line_across_a_gap \
+  report_keeps_a_larger_run_apart_whichever_rank_starts_first report_leaves_out_a_wrapper_script

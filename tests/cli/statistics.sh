@@ -35,6 +35,11 @@ a_wrapper_scripts_errands_print_and_write_nothing() {
   expect_equal "$(jq -r .command stats/* | sort | xargs)" "bash workload"
 }
 
+the_shell_of_a_programs_system_writes_no_file() {
+  exits 0 rdmalloc run --stats-dir stats -- whose_malloc true
+  expect_equal "$(jq -r .command stats/*)" whose_malloc
+}
+
 only_rank_0_speaks() {
   export RDMALLOC_STATS=1 RDMALLOC_REUSE=kepe
   for variable in SLURM_PROCID OMPI_COMM_WORLD_RANK PMI_RANK; do
@@ -89,6 +94,7 @@ files_are_named_by_job_host_rank_and_pid() {
   named f9_HOST_rank3_ SLURM_JOB_ID=77 SLURM_STEP_ID=2 SLURM_PROCID=0 FLUX_JOB_ID=f9 FLUX_TASK_RANK=3 FLUX_JOB_SIZE=8
   named local_HOST_rank4_ SLURM_PROCID=0 RANK=4 WORLD_SIZE=8 LOCAL_WORLD_SIZE=4
   named local_HOST_ RANK=4
+  named f2aBc_HOST_ FLUX_JOB_ID=ƒ2aBc
   named -.-up_HOST_ SLURM_JOB_ID=../up
   jq -s 'map(select(.rank > 0).ranks)' stats/* >sizes
   holds sizes '. == [8, 8, 8, 8, 8]'
@@ -164,6 +170,7 @@ a_folder_that_cannot_be_written_costs_one_warning() {
   expect_equal "$(<err)" "rdmalloc: no statistics can be written to closed: Permission denied"
 }
 
+checks the_shell_of_a_programs_system_writes_no_file
 checks statistics_are_off_by_default the_summary_has_the_figures the_summary_survives_a_closed_stderr \
   only_a_lasting_subshell_prints_a_summary only_rank_0_speaks the_file_agrees_with_mallinfo2_and_malloc_info \
   the_file_has_the_fields_of_the_fixture_and_the_manual files_are_named_by_job_host_rank_and_pid \

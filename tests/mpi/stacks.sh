@@ -103,7 +103,7 @@ the_doctor_knows_the_stack() {
     | .passed and $on.path.figures.crossed_verbs
     and $run["--mpi auto"].figures.reused.registrations < $run.glibc.figures.reused.registrations / 4
     and ($on.glibc.status == "problem") == $deaf
-    and ($on.launch.command | endswith("rdmalloc run --mpi auto -- ./PROGRAM"))' report)" true
+    and ($on.launch.command | endswith("rdmalloc run --mpi auto -- ./PROGRAM")) and ($on.launch.text | test("rkey"))' report)" true
 }
 
 quick_runs() {

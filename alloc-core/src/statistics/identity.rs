@@ -75,8 +75,14 @@ struct Plain<'a>(&'a str);
 
 impl Display for Plain<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_plain = |at, c: char| c.is_ascii_alphanumeric() || (c == '.' && at > 0);
-        self.0.char_indices().try_for_each(|(at, c)| out.write_char(if is_plain(at, c) { c } else { '-' }))
+        self.0.char_indices().try_for_each(|(at, c)| {
+            out.write_char(match c {
+                // Flux's job ids start with this, and a file name that starts with a hyphen is taken for an option.
+                'ƒ' => 'f',
+                _ if c.is_ascii_alphanumeric() || (c == '.' && at > 0) => c,
+                _ => '-',
+            })
+        })
     }
 }
 

@@ -35,7 +35,7 @@ struct Record {
     /// Whether the process has reached `exit`.
     finished: bool,
     is_forked: bool,
-    /// A wrapper script's command or subshell.
+    /// A wrapper script's command or subshell, or the shell of a program's `system`.
     is_in_script: bool,
     identity: Identity,
     latest: Sample,
@@ -79,7 +79,7 @@ fn start_recording() {
     fork::register(fork::Rank::Statistics, across_fork);
     let mut record = Record::lock();
     record.identity = Identity::read();
-    record.is_in_script = parent::is_wrapper_script();
+    record.is_in_script = parent::is_part_of_script(record.identity.command.as_str());
     record.begin();
     if prints_summary() {
         record.spare_stderr = SpareStderr::keep();

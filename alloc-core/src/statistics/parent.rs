@@ -5,8 +5,8 @@ use crate::os::text::{Text, variable};
 use crate::os::{errno, launcher};
 use core::ffi::CStr;
 
-/// Whether this process's parent is a shell that was started with the same preload, statistics and rank.
-pub fn is_wrapper_script() -> bool {
+/// Whether this process or its parent is a shell, and the parent was started with the same preload, statistics and rank.
+pub fn is_part_of_script(command: &str) -> bool {
     // SAFETY: no preconditions.
     let parent = unsafe { libc::getppid() };
     let path = |name: &str| Text::<48>::of(format_args!("/proc/{parent}/{name}"));
@@ -17,7 +17,7 @@ pub fn is_wrapper_script() -> bool {
     let names = ["LD_PRELOAD", "RDMALLOC_STATS", "RDMALLOC_STATS_DIR"].into_iter().chain(launcher::rank_variable());
     let mut inherited = names.filter_map(|name| Some((name, variable(name)?)));
     variable("LD_PRELOAD").is_some_and(|list| list.contains("librdmalloc"))
-        && Text::read(path("cmdline").as_c_str()).is_some_and(is_shell)
+        && (launcher::is_shell(command) || Text::read(path("cmdline").as_c_str()).is_some_and(is_shell))
         && inherited.all(|(name, value)| has_entry(path("environ").as_c_str(), name, value))
 }
 

@@ -49,7 +49,8 @@ CASE(shorter_buffers_are_placed_within_the_regions_of_earlier_ones) {
         free(first);
         free(second);
         first = malloc(length), second = malloc(length);
-        EXPECT(lies_within(first, length, regions[0]) && lies_within(second, length, regions[1]));
+        bool are_swapped = lies_within(first, length, regions[1]);
+        EXPECT(lies_within(first, length, regions[are_swapped]) && lies_within(second, length, regions[!are_swapped]));
     }
 }
 

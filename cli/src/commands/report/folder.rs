@@ -22,7 +22,7 @@ impl Skipped {
     /// The rank, if the file is named as one of this job's: `JOB_HOST_rankN_pidN.json`.
     pub fn rank_in(&self, job: Option<&str>) -> Option<u32> {
         let name = self.name.rsplit('/').next()?;
-        let letters = |text: &str| text.replace(|c: char| !c.is_ascii_alphanumeric(), "");
+        let letters = |text: &str| text.replace('ƒ', "f").replace(|c: char| !c.is_ascii_alphanumeric(), "");
         let is_of_job = letters(name.split('_').next()?) == letters(job.unwrap_or(super::runs::NO_JOB));
         name.split('_').find_map(|part| part.strip_prefix("rank")?.parse().ok()).filter(|_| is_of_job)
     }

@@ -2,6 +2,7 @@
 
 use super::process::Process;
 use anyhow::{Context, Result};
+use rdmalloc_core::os::launcher::is_shell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
@@ -49,7 +50,7 @@ fn split(job: &str, mut processes: Vec<Process>) -> Vec<Run> {
         };
         let helped = runs[..launches].iter_mut().filter(is_helper_of).map(|run| run.helpers += group.len()).count();
         if helped == 0 {
-            runs.push(Run { name: String::new(), ranks: group, helpers: 0 });
+            runs.push(without_shells(group));
         }
     }
     runs.sort_by_key(|run| lifetime(&run.ranks).0);
@@ -64,8 +65,8 @@ fn lifetime(processes: &[Process]) -> (u64, u64) {
     (start.unwrap_or(0), processes.iter().map(Process::ended_unix_ms).max().unwrap_or(0))
 }
 
-/// Groups processes, which are in order of their start. A new run begins when a rank, or a process without one, starts
-/// again after all earlier ones have ended, and is no child of theirs.
+/// Groups processes, which are in order of their start. A new run begins with a process that starts after all earlier
+/// ones have ended, is no child of theirs, and repeats a rank or belongs to a job of another size.
 fn in_turn(processes: Vec<Process>) -> Vec<Vec<Process>> {
     let mut groups: Vec<Vec<Process>> = Vec::new();
     let (mut ranks, mut pids, mut end) = (HashSet::new(), HashSet::new(), 0);
@@ -74,7 +75,8 @@ fn in_turn(processes: Vec<Process>) -> Vec<Vec<Process>> {
         // Within one millisecond, only the parent tells a successor from a child.
         let is_later =
             process.started_unix_ms > end || (process.started_unix_ms == end && process.parent_pid.is_some());
-        let is_next_run = is_later && ranks.contains(&process.rank) && !is_child;
+        let is_resized = groups.last().is_some_and(|group| group[0].ranks != process.ranks);
+        let is_next_run = is_later && (ranks.contains(&process.rank) || is_resized) && !is_child;
         if groups.is_empty() || is_next_run {
             groups.push(Vec::new());
             ranks.clear();
@@ -86,6 +88,15 @@ fn in_turn(processes: Vec<Process>) -> Vec<Vec<Process>> {
         groups.last_mut().expect("a group has been begun").push(process);
     }
     groups
+}
+
+/// A wrapper script is not the program that the user asks about, and some shells end without a last sample.
+fn without_shells(mut ranks: Vec<Process>) -> Run {
+    let all = ranks.len();
+    if !ranks.iter().all(|process| is_shell(&process.command)) {
+        ranks.retain(|process| !is_shell(&process.command));
+    }
+    Run { name: String::new(), helpers: all - ranks.len(), ranks }
 }
 
 fn one_for_each_rank(mut ranks: Vec<Process>) -> Run {

@@ -61,7 +61,9 @@ pub fn obstacle(program: &OsStr, library: &Elf) -> Option<String> {
 pub fn is_wrapper(program: &OsStr) -> bool {
     let name = Path::new(program).file_name().and_then(OsStr::to_str).unwrap_or_default();
     let starts_another = ["env", "nice", "numactl", "taskset", "time", "timeout"].contains(&name);
-    starts_another || is_shell(name) || search_path(program).is_some_and(|path| interpreter(&path).is_some())
+    starts_another
+        || is_shell(name)
+        || search_path(program).is_some_and(|path| open_regular(&path).is_some() && Elf::read(&path).is_none())
 }
 
 fn interpreter(script: &Path) -> Option<PathBuf> {

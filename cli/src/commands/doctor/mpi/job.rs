@@ -37,6 +37,9 @@ impl Mode {
     }
 }
 
+/// A job that fails is a result too: wrong bytes can crash or hang a program.
+pub type Outcome = Result<Figures, String>;
+
 /// The test, in a folder that is removed with it.
 pub struct Job<'a> {
     folder: PathBuf,
@@ -89,22 +92,17 @@ impl<'a> Job<'a> {
         self.folder.join("output")
     }
 
-    /// The outer error is the launcher's, and ends the examination. The inner one is of a job that started and failed,
-    /// which is a result: wrong bytes can crash or hang a program.
-    pub fn run(&self, mode: Mode) -> Result<(Started, Result<Figures, String>)> {
-        let rdmalloc = env::current_exe().context("cannot find this program to start it again")?;
-        let mut command = Command::new(&self.launcher[0]);
-        command.args(&self.launcher[1..]).args(mode.words(rdmalloc.as_os_str())).arg(self.program());
-        withhold_rdmalloc(&mut command);
-        let ended = bounded::run(&mut command, self.limit, &self.log())?;
-        let (launcher, ending) = (self.launcher[0].display(), ending(&ended, self.limit));
+    /// The first run, which shows whether the launcher works at all.
+    pub fn run_first(&self, mode: Mode) -> Result<(Started, Outcome)> {
+        let (ended, launcher) = (self.launch(mode)?, self.launcher[0].display());
         let Some(started) = Started::find(&ended.output) else {
+            let queue =
+                if ended.status.is_none() { "If it waited in a queue, run it inside an allocation. " } else { "" };
             bail!(
-                "the launcher {launcher} {ending} before the test had started ({}). Give the launcher and its options \
-                 without a program, and check that every node can read {} and {}. {}",
-                mode.name,
-                self.folder.display(),
-                rdmalloc.display(),
+                "the launcher {launcher} {} before the test had started. {queue}Give the launcher and its options without \
+                 a program, and check that every node can read {}. {}",
+                ending(&ended, self.limit),
+                self.folder.parent().unwrap_or(&self.folder).display(),
                 ended.last_words()
             );
         };
@@ -112,13 +110,35 @@ impl<'a> Job<'a> {
             let cure = "Ask the launcher for two or more, and check that it and --mpicc belong to the same MPI.";
             bail!(Problem::new("the test ran as a job of one rank", cure));
         }
+        Ok((started, self.outcome(mode, &ended)?))
+    }
+
+    pub fn run(&self, mode: Mode) -> Result<Outcome> {
+        self.outcome(mode, &self.launch(mode)?)
+    }
+
+    fn launch(&self, mode: Mode) -> Result<Ended> {
+        let rdmalloc = env::current_exe().context("cannot find this program to start it again")?;
+        let mut command = Command::new(&self.launcher[0]);
+        command.args(&self.launcher[1..]).args(mode.words(rdmalloc.as_os_str())).arg(self.program());
+        withhold_rdmalloc(&mut command);
+        bounded::run(&mut command, self.limit, &self.log())
+    }
+
+    fn outcome(&self, mode: Mode, ended: &Ended) -> Result<Outcome> {
         let figures = Figures::find(&ended.output).filter(|_| ended.succeeded());
         if figures.as_ref().is_some_and(|figures| figures.rdmalloc_is_live != mode.options.is_some()) {
             let cure = "Leave any preload out of the launcher's options, and have the compiler link dynamically, without \
                         another malloc.";
             bail!(Problem::new(format!("the ranks did not get the malloc that was meant ({})", mode.name), cure));
         }
-        Ok((started, figures.ok_or_else(|| format!("the job {ending}. {}", ended.last_words()))))
+        let stage = match Started::find(&ended.output) {
+            Some(_) => "",
+            None => {
+                " before the test had started. It may have waited in a queue, or some node cannot read this program"
+            }
+        };
+        Ok(figures.ok_or_else(|| format!("the job {}{stage}. {}", ending(ended, self.limit), ended.last_words())))
     }
 }
 

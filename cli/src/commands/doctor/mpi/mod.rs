@@ -74,11 +74,11 @@ pub fn examine(options: &Options) -> Result<(Vec<Row>, Vec<Finding>)> {
     let job = Job::build(&options.compiler(), &parent, &options.launcher, Duration::from_secs(options.timeout))?;
 
     progress.show(1, GLIBC.name);
-    let (started, outcome) = job.run(GLIBC)?;
+    let (started, outcome) = job.run_first(GLIBC)?;
     let mut rows = vec![Row { mode: GLIBC, outcome }];
     let add = |rows: &mut Vec<Row>, mode: Mode| {
         progress.show(rows.len() + 1, mode.name);
-        job.run(mode).map(|(_, outcome)| rows.push(Row { mode, outcome }))
+        job.run(mode).map(|outcome| rows.push(Row { mode, outcome }))
     };
     add(&mut rows, WATCH)?;
     add(&mut rows, AUTO)?;

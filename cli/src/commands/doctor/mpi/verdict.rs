@@ -1,7 +1,7 @@
 //! What the runs of the test mean for a site.
 
 use super::figures::{Figures, Registrar, Started};
-use super::job::Mode;
+use super::job::{Mode, Outcome};
 use super::{AUTO, GLIBC, WATCH, WITHOUT_UCX_HOOKS};
 use crate::commands::doctor::finding::{Finding, Status};
 use crate::system::search_path;
@@ -13,7 +13,7 @@ use std::ffi::{OsStr, OsString};
 
 pub struct Row {
     pub(super) mode: Mode,
-    pub(super) outcome: Result<Figures, String>,
+    pub(super) outcome: Outcome,
 }
 
 impl Row {
@@ -143,8 +143,13 @@ fn mappings(rows: &[Row], crossed: bool) -> Option<Finding> {
 
 /// The mode that delivered everything and turns off the least, or else the first that protected malloc's buffers.
 fn launch_line(rows: &[Row], launcher: &[OsString], crossed: bool) -> Finding {
+    let registrations =
+        |mode| Some(rows.iter().find(|row| row.mode == mode)?.figures()?.of_heap(|traffic| traffic.registrations));
+    // Cache mode has a price, and is not worth it for a tenth of the registrations.
+    let is_watch_enough =
+        crossed && registrations(WATCH).zip(registrations(AUTO)).is_some_and(|(watch, auto)| auto * 10 >= watch * 9);
     let mut choices: Vec<_> = rows.iter().filter(|row| row.mode != GLIBC).collect();
-    choices.sort_by_key(|row| (!row.is_right(), row.mode == WATCH));
+    choices.sort_by_key(|row| (!row.is_right(), (row.mode == WATCH) != is_watch_enough));
     let Some(best) = choices.iter().find(|row| row.figures().is_some_and(|figures| figures.wrong_from_heap() == 0))
     else {
         return Finding { status: Status::Failed, ..Finding::ok("launch", "no mode of rdmalloc passed the test") };
@@ -155,7 +160,11 @@ fn launch_line(rows: &[Row], launcher: &[OsString], crossed: bool) -> Finding {
         true => (Status::Ok, "use this line"),
         false => (Status::Note, "this line ran, but is untested on a verbs device"),
     };
-    Finding { status, command: Some(line), ..Finding::ok("launch", text) }
+    let price = match best.mode {
+        WATCH => "",
+        _ => ". With --mpi, an rkey outlives ibv_dereg_mr, and the program must not discard or remap its heap's pages",
+    };
+    Finding { status, command: Some(line), ..Finding::ok("launch", format!("{text}{price}")) }
 }
 
 /// Its name if the search path leads to it, or else its path.
