@@ -123,6 +123,16 @@ CASE(a_mapping_stays_until_its_region_has_gone) {
     EXPECT(!is_mapped(block) && all_bytes_are(next, 2 * MIB, 8));
 }
 
+CASE(after_mallopt_a_mapping_goes_only_in_a_trim) {
+    EXPECT(mallopt(M_TRIM_THRESHOLD, -1));
+    OPEN_POOL(.flags = SHARED);
+    uintptr_t block = (uintptr_t)block_of(100);
+    free((void *)block);
+    EXPECT(!rdmalloc_pool_close(pool) && is_mapped(block));
+    rdmalloc_trim();
+    EXPECT(!is_mapped(block));
+}
+
 static void expect_a_lease_across_blocks_to_hold_them(void) {
     char *one = block_of(4 * KIB), *two = block_of(4 * KIB);
     EXPECT(two == one + 4 * KIB);

@@ -1,5 +1,6 @@
-/* Short messages are copied into packets from a pool. Long ones go by rendezvous: the sender offers a key, and the
- * receiver reads straight from the sender's buffer. There is no mallopt, no memory hook and no cache here. */
+/* Short messages are copied into packets from a pool. Long ones go by rendezvous: the sender offers a key on each
+ * rail, and the receiver reads a stripe over each, straight from the sender's buffer. There is no mallopt, no memory
+ * hook and no cache here. */
 #include "channel.h"
 #include "connection.h"
 
@@ -13,14 +14,19 @@ enum { EAGER_LIMIT = 8 << 10, MAX_READ = 1 << 30 };
 struct packet {
     struct packet *next; /* in the queue of arrivals; it means nothing on the wire */
     enum { EAGER, OFFER, TAKEN } kind;
-    uint32_t rkey;
+    uint32_t rkeys[CHANNEL_MAX_RAILS];
     uint64_t addr, length;
     char payload[];
 };
 
-struct channel {
+struct rail {
     struct connection connection;
     rdmalloc_domain *domain;
+};
+
+struct channel {
+    struct rail rails[CHANNEL_MAX_RAILS]; /* packets take the first, which keeps them in order */
+    unsigned rail_count, last_polled;
     rdmalloc_pool *packets, *user_memory;
     struct packet *posted[QUEUE_DEPTH], *arrivals, **last_arrival;
     unsigned unfinished; /* sends and reads */
@@ -45,12 +51,13 @@ static void post_receive(struct channel *channel, unsigned slot) {
     struct ibv_sge bytes;
     channel->posted[slot] = new_packet(channel, EAGER_LIMIT, &bytes);
     struct ibv_recv_wr *refused, request = {.wr_id = slot, .sg_list = &bytes, .num_sge = 1};
-    REQUIRE(!ibv_post_recv(channel->connection.qp, &request, &refused));
+    REQUIRE(!ibv_post_recv(channel->rails[0].connection.qp, &request, &refused));
 }
 
 static void progress(struct channel *channel) {
     struct ibv_wc completion;
-    if (!connection_poll(&channel->connection, &completion)) return;
+    channel->last_polled = (channel->last_polled + 1) % channel->rail_count;
+    if (!connection_poll(&channel->rails[channel->last_polled].connection, &completion)) return;
     if (completion.opcode != IBV_WC_RECV) {
         channel->unfinished--;
         rdmalloc_free((void *)(uintptr_t)completion.wr_id);
@@ -69,12 +76,12 @@ static void progress(struct channel *channel) {
 }
 
 /* wr_id is a packet to free on completion, or 0. */
-static void post(struct channel *channel, struct ibv_send_wr request, struct ibv_sge bytes) {
+static void post(struct channel *channel, unsigned rail, struct ibv_send_wr request, struct ibv_sge bytes) {
     struct ibv_send_wr *refused;
     request.sg_list = &bytes;
     request.num_sge = 1;
     while (channel->unfinished == QUEUE_DEPTH) progress(channel);
-    REQUIRE(!ibv_post_send(channel->connection.qp, &request, &refused));
+    REQUIRE(!ibv_post_send(channel->rails[rail].connection.qp, &request, &refused));
     channel->unfinished++;
 }
 
@@ -83,14 +90,18 @@ static void send_packet(struct channel *channel, const struct packet *header, co
     struct packet *packet = new_packet(channel, length, &bytes);
     *packet = *header;
     if (length) memcpy(packet->payload, payload, length);
-    post(channel, (struct ibv_send_wr){.wr_id = (uintptr_t)packet, .opcode = IBV_WR_SEND}, bytes);
+    post(channel, 0, (struct ibv_send_wr){.wr_id = (uintptr_t)packet, .opcode = IBV_WR_SEND}, bytes);
 }
 
-/* Any buffer will do: heap memory is cached, and the rest is registered until the release. */
-static rdmalloc_lease acquire(struct channel *channel, const void *buffer, size_t length, unsigned access) {
+/* Any buffer will do: heap, pool and attached memory is cached, and the rest is registered until the release. */
+static rdmalloc_lease acquire(struct rail *rail, const void *buffer, size_t length, unsigned access, unsigned flags) {
     rdmalloc_lease lease;
-    must(rdmalloc_acquire(channel->domain, buffer, length, access, &lease));
+    must(rdmalloc_acquire_with(rail->domain, buffer, length, access, flags, &lease));
     return lease;
+}
+
+static void release_all(struct channel *channel, rdmalloc_lease *leases) {
+    for (unsigned rail = 0; rail < channel->rail_count; rail++) rdmalloc_release(&leases[rail]);
 }
 
 void channel_send(struct channel *channel, const void *buffer, size_t length) {
@@ -98,22 +109,34 @@ void channel_send(struct channel *channel, const void *buffer, size_t length) {
         send_packet(channel, &(struct packet){.kind = EAGER, .length = length}, buffer, length);
         return;
     }
-    rdmalloc_lease lease = acquire(channel, buffer, length, RDMALLOC_REMOTE_READ);
-    struct packet offer = {.kind = OFFER, .rkey = lease.keys.rkey, .addr = (uintptr_t)buffer, .length = length};
+    rdmalloc_lease leases[CHANNEL_MAX_RAILS];
+    struct packet offer = {.kind = OFFER, .addr = (uintptr_t)buffer, .length = length};
+    for (unsigned rail = 0; rail < channel->rail_count; rail++) {
+        leases[rail] = acquire(&channel->rails[rail], buffer, length, RDMALLOC_REMOTE_READ, 0);
+        offer.rkeys[rail] = leases[rail].keys.rkey;
+    }
     channel->offer_taken = false;
     send_packet(channel, &offer, NULL, 0);
     while (!channel->offer_taken) progress(channel);
-    rdmalloc_release(&lease);
+    release_all(channel, leases);
 }
 
+static size_t min(size_t a, size_t b) { return a < b ? a : b; }
+
 static void take_offer(struct channel *channel, const struct packet *offer, char *buffer) {
-    for (size_t done = 0, length; done < offer->length; done += length) {
-        length = offer->length - done < MAX_READ ? offer->length - done : MAX_READ;
-        rdmalloc_lease lease = acquire(channel, buffer + done, length, RDMALLOC_LOCAL_WRITE);
-        struct ibv_send_wr read = {.opcode = IBV_WR_RDMA_READ, .wr.rdma = {offer->addr + done, offer->rkey}};
-        post(channel, read, (struct ibv_sge){(uintptr_t)buffer + done, length, lease.keys.lkey});
+    size_t stripe = min((offer->length + channel->rail_count - 1) / channel->rail_count, MAX_READ);
+    for (size_t done = 0; done < offer->length;) {
+        rdmalloc_lease leases[CHANNEL_MAX_RAILS] = {0};
+        for (unsigned rail = 0; rail < channel->rail_count && done < offer->length; rail++) {
+            size_t length = min(offer->length - done, stripe);
+            /* The key stays here, so one with more rights will do, as those of channel_alloc_mem's blocks have. */
+            leases[rail] = acquire(&channel->rails[rail], buffer + done, length, RDMALLOC_LOCAL_WRITE, RDMALLOC_ACQUIRE_AT_LEAST);
+            struct ibv_send_wr read = {.opcode = IBV_WR_RDMA_READ, .wr.rdma = {offer->addr + done, offer->rkeys[rail]}};
+            post(channel, rail, read, (struct ibv_sge){(uintptr_t)buffer + done, length, leases[rail].keys.lkey});
+            done += length;
+        }
         while (channel->unfinished) progress(channel);
-        rdmalloc_release(&lease);
+        release_all(channel, leases);
     }
     send_packet(channel, &(struct packet){.kind = TAKEN}, NULL, 0);
 }
@@ -140,40 +163,59 @@ void *channel_alloc_mem(struct channel *channel, size_t length) {
 /* Not free, which may be another allocator's. */
 void channel_free_mem(void *block) { rdmalloc_free(block); }
 
+/* The peer can read more of the segment than was offered. */
+void channel_attach(void *segment, size_t length) { must(rdmalloc_adopt(segment, length, NULL)); }
+
+void channel_detach(void *segment) { must(rdmalloc_disown(segment)); }
+
 struct channel_report channel_report(const struct channel *channel) {
-    rdmalloc_domain_stats stats = {.size = sizeof stats};
-    must(rdmalloc_domain_get_stats(channel->domain, &stats));
-    return (struct channel_report){rdmalloc_is_live(), stats.registrations, stats.hits};
+    struct channel_report report = {.caches_malloc = rdmalloc_is_live()};
+    for (unsigned rail = 0; rail < channel->rail_count; rail++) {
+        rdmalloc_domain_stats stats = {.size = sizeof stats};
+        must(rdmalloc_domain_get_stats(channel->rails[rail].domain, &stats));
+        report.registrations += stats.registrations;
+        report.hits += stats.hits;
+    }
+    return report;
 }
 
-static rdmalloc_pool *open_pool(struct channel *channel, unsigned access) {
+/* A pool on the first so many rails. */
+static rdmalloc_pool *open_pool(struct channel *channel, unsigned rails, unsigned access) {
     rdmalloc_pool *pool;
-    must(rdmalloc_pool_open(channel->domain, &(rdmalloc_pool_options){sizeof(rdmalloc_pool_options), .access = access},
-                            &pool));
+    rdmalloc_pool_options options = {.size = sizeof options, .access = access};
+    must(rdmalloc_pool_open(channel->rails[0].domain, &options, &pool));
+    for (unsigned rail = 1; rail < rails; rail++) must(rdmalloc_pool_attach(pool, channel->rails[rail].domain, access));
     return pool;
 }
 
-struct channel *channel_open(int socket) {
+struct channel *channel_open_rails(int socket, unsigned rails) {
     struct channel *channel = calloc(1, sizeof *channel);
-    REQUIRE(channel);
+    REQUIRE(channel && rails >= 1 && rails <= CHANNEL_MAX_RAILS);
     channel->last_arrival = &channel->arrivals;
-    connection_open(&channel->connection, socket);
-    must(rdmalloc_domain_open_verbs(channel->connection.pd, NULL, &channel->domain));
-    channel->packets = open_pool(channel, RDMALLOC_LOCAL_WRITE);
-    channel->user_memory = open_pool(channel, RDMALLOC_LOCAL_WRITE | RDMALLOC_REMOTE_READ);
+    for (; channel->rail_count < rails; channel->rail_count++) {
+        struct rail *rail = &channel->rails[channel->rail_count];
+        connection_open(&rail->connection, socket, channel->rail_count);
+        must(rdmalloc_domain_open_verbs(rail->connection.pd, NULL, &rail->domain));
+    }
+    channel->packets = open_pool(channel, 1, RDMALLOC_LOCAL_WRITE);
+    channel->user_memory = open_pool(channel, rails, RDMALLOC_LOCAL_WRITE | RDMALLOC_REMOTE_READ);
     for (unsigned slot = 0; slot < QUEUE_DEPTH; slot++) post_receive(channel, slot);
-    connection_meet(&channel->connection);
+    connection_meet(&channel->rails[0].connection);
     return channel;
 }
+
+struct channel *channel_open(int socket) { return channel_open_rails(socket, 1); }
 
 void channel_close(struct channel *channel) {
     while (channel->unfinished) progress(channel);
     REQUIRE(!channel->arrivals);
-    connection_stop(&channel->connection);
+    for (unsigned rail = 0; rail < channel->rail_count; rail++) connection_stop(&channel->rails[rail].connection);
     for (unsigned slot = 0; slot < QUEUE_DEPTH; slot++) rdmalloc_free(channel->posted[slot]);
     must(rdmalloc_pool_close(channel->packets));
     must(rdmalloc_pool_close(channel->user_memory));
-    must(rdmalloc_domain_close(channel->domain));
-    connection_close(&channel->connection);
+    for (unsigned rail = 0; rail < channel->rail_count; rail++) {
+        must(rdmalloc_domain_close(channel->rails[rail].domain));
+        connection_close(&channel->rails[rail].connection);
+    }
     free(channel);
 }

@@ -67,10 +67,11 @@ static void connect_to_peer(struct connection *connection) {
                                IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_SQ_PSN));
 }
 
-void connection_open(struct connection *connection, int socket) {
-    struct ibv_device **devices = ibv_get_device_list(NULL);
-    if (!devices || !devices[0]) connection_fail("this machine has no verbs device");
-    struct ibv_context *context = ibv_open_device(devices[0]);
+void connection_open(struct connection *connection, int socket, unsigned rail) {
+    int count;
+    struct ibv_device **devices = ibv_get_device_list(&count);
+    if (!devices || !count) connection_fail("this machine has no verbs device");
+    struct ibv_context *context = ibv_open_device(devices[rail % count]);
     ibv_free_device_list(devices);
     connection->socket = socket;
     REQUIRE(context && (connection->pd = ibv_alloc_pd(context)));

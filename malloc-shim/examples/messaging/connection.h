@@ -17,8 +17,8 @@ struct connection {
 };
 
 _Noreturn void connection_fail(const char *what);
-/* Uses port 1 of the first device. */
-void connection_open(struct connection *connection, int socket);
+/* Uses a PD of its own, on port 1 of the device with this number. With too few devices, rails share them. */
+void connection_open(struct connection *connection, int socket, unsigned rail);
 /* Returns once the peer has called it too. */
 void connection_meet(struct connection *connection);
 bool connection_poll(struct connection *connection, struct ibv_wc *completion);

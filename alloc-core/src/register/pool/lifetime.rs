@@ -2,7 +2,7 @@
 
 use super::growth::{Motive, dissolve};
 use crate::os::{Error, Limit, MIB};
-use crate::register::memory::chunks::{Chunk, Member, Pool, PoolMemory, Setup, Shape, Source, Stock, UNIT};
+use crate::register::memory::chunks::{self, Chunk, Member, Pool, PoolMemory, Setup, Shape, Source, Stock, UNIT};
 use crate::register::ops::{Permit, do_due};
 use crate::register::state::{self, Domain};
 use crate::register::types::{Access, PoolOptions};
@@ -117,6 +117,8 @@ impl Pool {
         let before = self.total_bytes();
         let empty = self.with_all_free_blocks(|stock| stock.withdraw_empty(usize::MAX));
         let outcome = self.remove_chunks(source, empty, Motive::Trim);
+        // Even where no page may leave but in a trim.
+        chunks::unmap_leaving();
         (before - self.total_bytes(), outcome)
     }
 
