@@ -1,5 +1,6 @@
 //! The calls that act on the heap and on every domain at once.
 
+use super::memory::chunks;
 use super::ops::{Permit, do_due};
 use super::policy::{budget, evict};
 use super::state::{self, Domain, Queue, Registry};
@@ -32,6 +33,7 @@ pub fn trim() -> usize {
             evict::expire(registry, domain);
         });
         do_due(Permit::ALL_BACKENDS.waiting());
+        chunks::unmap_leaving();
         if cfg!(debug_assertions) {
             state::lock().validate();
         }

@@ -130,7 +130,8 @@ static void take_offer(struct channel *channel, const struct packet *offer, char
         for (unsigned rail = 0; rail < channel->rail_count && done < offer->length; rail++) {
             size_t length = min(offer->length - done, stripe);
             /* The key stays here, so one with more rights will do, as those of channel_alloc_mem's blocks have. */
-            leases[rail] = acquire(&channel->rails[rail], buffer + done, length, RDMALLOC_LOCAL_WRITE, RDMALLOC_ACQUIRE_AT_LEAST);
+            leases[rail] =
+                acquire(&channel->rails[rail], buffer + done, length, RDMALLOC_LOCAL_WRITE, RDMALLOC_ACQUIRE_AT_LEAST);
             struct ibv_send_wr read = {.opcode = IBV_WR_RDMA_READ, .wr.rdma = {offer->addr + done, offer->rkeys[rail]}};
             post(channel, rail, read, (struct ibv_sge){(uintptr_t)buffer + done, length, leases[rail].keys.lkey});
             done += length;
@@ -204,7 +205,9 @@ struct channel *channel_open_rails(int socket, unsigned rails) {
     return channel;
 }
 
-struct channel *channel_open(int socket) { return channel_open_rails(socket, 1); }
+struct channel *channel_open(int socket) {
+    return channel_open_rails(socket, 1);
+}
 
 void channel_close(struct channel *channel) {
     while (channel->unfinished) progress(channel);

@@ -12,7 +12,7 @@ enum { CHANNEL_MAX_RAILS = 4 };
 struct channel;
 
 struct channel_report {
-    bool caches_malloc; /* false if another allocator's blocks must be registered for every message */
+    bool caches_malloc;           /* false if another allocator's blocks must be registered for every message */
     uint64_t registrations, hits; /* of all rails */
 };
 

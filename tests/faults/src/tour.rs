@@ -88,6 +88,25 @@ fn adopting(mut spec: DomainSpec, no_overlap: bool) -> Case {
     )
 }
 
+/// A pool that gets a second domain while it has blocks, grows in both, and shrinks.
+fn pools(spec: DomainSpec, is_bound: bool) -> Case {
+    let (pool, access) = (0, Access::REMOTE_READ);
+    let options = PoolOptions { access: Access::LOCAL_WRITE, initial_bytes: 64 * KIB, max_bytes: 0 };
+    let open =
+        if is_bound { OpenBoundPool { pool, domain: 1, options } } else { OpenPool { pool, domain: 1, options } };
+    let in_pool = |block, size| AllocateInPool { pool, block, size, alignment: 64 };
+    let trim = TrimPool { pool, frees_first: false };
+    case(
+        Setup { keep_bytes: 0, ..Setup::default() },
+        &[
+            &[Open { domain: 0, spec }, Open { domain: 1, spec }, open, in_pool(0, 100), in_pool(1, 100 * KIB)],
+            &[AttachPool { pool, domain: 0, access }, in_pool(2, 200 * KIB), acquire(0, Target::Block(1), access)],
+            &[free(1), free(2), trim, Audit, in_pool(2, 200 * KIB), Release { lease: 0 }, free(0), trim],
+            &[in_pool(0, 100), ClosePool { pool, frees_first: true }, in_pool(0, 100), Audit],
+        ],
+    )
+}
+
 /// The second huge block is in the way of the first one's growth, so that one moves.
 fn huge_blocks() -> Case {
     let resize = |size| Reallocate { block: 0, size };
@@ -114,6 +133,8 @@ pub fn cases(io_uring: bool) -> Vec<Case> {
         peers(spec(Reuse::Keep), true),
         adopting(spec(Reuse::Revoke), false),
         adopting(spec(Reuse::Revoke), true),
+        pools(spec(Reuse::Revoke), false),
+        pools(spec(Reuse::Keep), true),
         huge_blocks(),
     ]
 }

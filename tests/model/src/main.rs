@@ -8,7 +8,7 @@ use std::process::exit;
 use std::time::Instant;
 
 /// Each argument, and its default.
-const ARGUMENTS: [(&str, u64); 11] = [
+const ARGUMENTS: [(&str, u64); 12] = [
     ("seed", 1),
     ("cases", u64::MAX),
     ("operations", u64::MAX),
@@ -20,6 +20,7 @@ const ARGUMENTS: [(&str, u64); 11] = [
     ("lean", 0),
     ("peers_odds", 2),
     ("adopting_odds", 3),
+    ("pools_odds", 2),
 ];
 
 fn arguments() -> HashMap<&'static str, u64> {
@@ -59,11 +60,15 @@ fn main() {
         if given["adopting_odds"] != 0 && seed % given["adopting_odds"] == 0 {
             case = case.with_adopting(&mut Dice::Seeded(seed.rotate_left(32)));
         }
+        // Half of these seeds have peers too.
+        if given["pools_odds"] != 0 && seed / 2 % given["pools_odds"] == 0 {
+            case = case.with_pools(&mut Dice::Seeded(seed.rotate_left(16)));
+        }
         // A step makes a few calls at most, so the share is never less than was asked.
         case.setup.validates =
             100 * validated < given["validated_percent"] * (operations + 4 * case.steps.len() as u64);
         let percent = if case.setup.validates { 100 } else { 0 };
-        let again = ["steps", "io_uring_odds", "on_demand_odds", "lean", "peers_odds", "adopting_odds"]
+        let again = ["steps", "io_uring_odds", "on_demand_odds", "lean", "peers_odds", "adopting_odds", "pools_odds"]
             .map(|name| format!("{name}={}", given[name]))
             .join(" ");
         let outcome = sandbox::run_or_exit(&case, &format!("seed={seed} cases=1 {again} validated_percent={percent}"));

@@ -2,6 +2,7 @@
 //! says what the running call may do of that, by guarantee 7. A backend that is bound to another thread is left to that one.
 
 use super::Backend;
+use crate::os::settings;
 use crate::register::memory::chunks;
 use crate::register::state::{self, Domain, DomainId, DueCursor, Registry};
 use crate::register::types::in_backend_call;
@@ -95,7 +96,7 @@ pub fn do_due(permit: Permit) -> bool {
     while permit.releases_pages && (release::tidy(), Permit { waits: false, ..permit }.call_backends()).1 {
         has_called = true;
     }
-    if permit.releases_pages {
+    if permit.releases_pages && !settings::pages_must_stay() {
         chunks::unmap_leaving();
     }
     has_called

@@ -1,5 +1,5 @@
-/* An application of channel.h on two rails. Two processes answer each other's long messages, from MPI_Alloc_mem's blocks
- * and from a segment that they share, and each says how many registrations that took. */
+/* An application of channel.h on two rails. Two processes answer each other's long messages, from MPI_Alloc_mem's
+ * blocks and from a segment that they share, and each says how many registrations that took. */
 #include "../channel.h"
 
 #include <inttypes.h>
@@ -58,7 +58,8 @@ int main(void) {
 
     channel_close(channel);
     if (rank == 0) wait(&failure);
-    printf("rank %d: messages=%u corrupt=%u; registrations: pools=%" PRIu64 " alloc_mem=%" PRIu64 " segment=%" PRIu64 "\n",
+    printf("rank %d: messages=%u corrupt=%u; registrations: pools=%" PRIu64 " alloc_mem=%" PRIu64 " segment=%" PRIu64
+           "\n",
            rank, messages, corrupt, for_pools, for_blocks, for_segment);
     return corrupt || failure;
 }

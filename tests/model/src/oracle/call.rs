@@ -1,6 +1,7 @@
 //! Which of rdmalloc's functions each thread is in, and what that one may do (guarantee 7).
 
 use super::Reusable;
+use crate::script::DOMAINS;
 use rdmalloc_core::os::Extent;
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -12,8 +13,10 @@ pub struct Call {
     pub name: &'static str,
     pub may_release_pages: bool,
     pub may_call_backends: bool,
-    /// The device whose domain it names.
-    pub names: Option<usize>,
+    /// The devices whose domains it names.
+    pub names: [Option<usize>; DOMAINS],
+    /// Differs for each call that is run.
+    pub number: u64,
     pub request: Option<Request>,
 }
 
@@ -42,7 +45,7 @@ impl Call {
     const NONE: Self = Self::busy("no call");
 
     pub const fn quiet(name: &'static str) -> Self {
-        Self { name, may_release_pages: false, may_call_backends: false, names: None, request: None }
+        Self { name, may_release_pages: false, may_call_backends: false, names: [None; _], number: 0, request: None }
     }
 
     pub const fn busy(name: &'static str) -> Self {
@@ -50,12 +53,12 @@ impl Call {
     }
 
     pub const fn naming(name: &'static str, device: usize) -> Self {
-        Self { names: Some(device), ..Self::busy(name) }
+        Self { names: [Some(device); _], ..Self::busy(name) }
     }
 
     pub fn run<T>(self, work: impl FnOnce() -> T) -> (T, Events) {
-        COUNT.fetch_add(1, Relaxed);
-        let outer = (CURRENT.replace(Some(self)), EVENTS.take());
+        let number = COUNT.fetch_add(1, Relaxed) + 1;
+        let outer = (CURRENT.replace(Some(Self { number, ..self })), EVENTS.take());
         let result = work();
         CURRENT.set(outer.0);
         (result, EVENTS.replace(outer.1))

@@ -59,7 +59,10 @@ impl Oracle {
                     block.is_large && block.pool.is_none(),
                     "guarantee 4: a kept remote key covers more than large blocks",
                 ),
-                Reusable::InPool(pool) => (block.pool == Some(pool), "a pool's key covers a block that is not its own"),
+                Reusable::InPool(pool) => (
+                    block.pool == Some(pool) && self.has_chunk_of(region),
+                    "a pool's key covers a block that is not its own",
+                ),
                 Reusable::Freely => (true, ""),
             };
             forbid([region].into_iter().filter(|_| !is_allowed), rule, block);
@@ -104,7 +107,8 @@ impl Oracle {
     pub fn hooks_hear(&self, is_only_announced: bool) {
         let call = call::current();
         assert!(call.may_release_pages, "pages were released in {}", call.name);
-        let is_allowed = !self.setup.pages_stay || is_only_announced || call.name == "trim" || !call::is_running();
+        let is_allowed =
+            !self.setup.pages_stay || is_only_announced || call.name.ends_with("trim") || !call::is_running();
         assert!(is_allowed, "pages were released in {} after mallopt forbade it", call.name);
     }
 }

@@ -55,6 +55,8 @@ pub struct Region {
     pub is_spent: bool,
     /// It was made for an allocation that the owner of its adopted range has replaced.
     pub is_stale: bool,
+    /// The number of the call that registered it.
+    pub made_in: u64,
     /// Its last deregistration failed.
     pub is_stranded: bool,
     /// Its last deregistration was "not yet".
@@ -62,8 +64,9 @@ pub struct Region {
 }
 
 impl Region {
+    /// Whether a pool has it, and has not parted with it.
     pub fn is_of_pool(&self) -> bool {
-        matches!(self.reusable, Reusable::InPool(_))
+        matches!(self.reusable, Reusable::InPool(_)) && !self.is_spent
     }
 
     /// Whether guarantee 1 applies to it, as it does to all but a local one on demand.
@@ -112,6 +115,10 @@ pub struct Oracle {
     pub blocks: Vec<Block>,
     pub regions: Vec<Region>,
     pub leases: Vec<Lease>,
+    /// The numbers of the pools whose chunks are no spans.
+    pub pools_off_heap: Vec<u64>,
+    /// Whether a pool has ever had to go on with a chunk that it had begun to deregister.
+    pub has_kept_a_chunk: bool,
     pub foreign: Vec<Foreign>,
 }
 

@@ -8,17 +8,28 @@ use rdmalloc_core::register::{Access, Keys, Limits, Mode};
 impl Region {
     /// What it is once its deregistration has been refused.
     fn left_after(self, errno: i32) -> Self {
-        let (call, is_not_yet) = (super::call::current().name, errno == libc::EAGAIN);
-        // A pool goes on using its region, unless it is failing to open, or can leave the rest to progress.
-        let is_spent = !self.is_of_pool() || call == "pool_open" || (is_not_yet && call != "pool_close");
-        let reusable = if self.is_of_pool() && is_spent && is_not_yet { Reusable::Never } else { self.reusable };
-        Self { reusable, is_spent, is_delayed: is_spent && is_not_yet, is_stranded: is_spent && !is_not_yet, ..self }
+        let (call, is_not_yet) = (super::call::current(), errno == libc::EAGAIN);
+        // A pool goes on using its region, unless it is undoing the call that made that, or can leave it to progress.
+        let is_pools_call = call.request.is_some_and(|request| request.reusable == self.reusable);
+        let is_undone = !is_pools_call || self.made_in == call.number;
+        let is_spent = !self.is_of_pool() || is_undone || (is_not_yet && call.name != "pool_close");
+        Self { is_spent, is_delayed: is_spent && is_not_yet, is_stranded: is_spent && !is_not_yet, ..self }
     }
 }
 
 impl Oracle {
     pub fn regions_of(&self, device: usize) -> impl Iterator<Item = &Region> {
         self.regions.iter().filter(move |region| region.key.device == device)
+    }
+
+    /// Whether a pool still has the chunk that a region was made for, in any domain.
+    pub fn has_chunk_of(&self, region: &Region) -> bool {
+        self.regions.iter().any(|it| it.is_of_pool() && (it.reusable, it.extent) == (region.reusable, region.extent))
+    }
+
+    /// Whether its memory is a pool's mapping, which the heap neither counts nor describes.
+    pub fn is_off_heap(&self, block: &Block) -> bool {
+        block.pool.is_some_and(|pool| self.pools_off_heap.contains(&pool))
     }
 
     pub fn leases_on(&self, key: Key) -> impl Iterator<Item = &Lease> {
@@ -57,6 +68,8 @@ impl Oracle {
                 let small = self.blocks.iter().filter(|block| !block.is_large && block.extent.overlaps(region.extent));
                 forbid(small, "guarantee 4: a kept remote key covers a small block", region);
             }
+            // The chunk is in another domain already.
+            Reusable::InPool(_) if self.has_chunk_of(&region) => {}
             Reusable::InPool(pool) => {
                 // Its memory is as good as handed out, as a peer may write there.
                 let chunk = Block { extent: region.extent, is_large: false, tag: 0, slot: 0, pool: Some(pool) };
@@ -82,6 +95,7 @@ impl Oracle {
         assert!(self.regions.iter().any(|region| region.key == key), "{key:?} was deregistered twice");
         let region = strike_out(&mut self.regions, |region| region.key == key);
         if let Err(errno) = outcome {
+            self.has_kept_a_chunk |= region.is_of_pool();
             self.regions.push(region.left_after(errno));
         }
     }
@@ -93,6 +107,7 @@ impl Oracle {
         let region = region.unwrap_or_else(|| panic!("{key:?} was said to retire, and is not registered"));
         region.is_spent |= !region.is_of_pool();
         if delays {
+            self.has_kept_a_chunk |= region.is_of_pool();
             *region = region.left_after(libc::EAGAIN);
         }
     }

@@ -106,7 +106,7 @@ impl Device {
         assert!(!self.is_closed.load(Relaxed), "the backend of a closed domain was called in {}", call.name);
         assert!(call.may_call_backends, "guarantee 7: a backend was called in {}", call.name);
         assert!(call::is_running() || flags.background, "guarantee 7: rdmalloc's own thread called this backend");
-        let is_named = call.names == Some(self.number);
+        let is_named = call.names.contains(&Some(self.number));
         assert!(is_named || !flags.defer, "guarantee 7: a deferring backend was called in {}", call.name);
         assert!(!self.is_busy.swap(true, Relaxed), "guarantee 7: two calls of one backend overlap");
         super::reenter();
@@ -162,6 +162,7 @@ impl Device {
                 is_deferred,
                 is_on_demand,
                 is_exact_fit,
+                made_in: call::current().number,
                 is_spent: false,
                 is_stale: false,
                 is_stranded: false,

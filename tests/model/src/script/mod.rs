@@ -3,6 +3,7 @@
 mod adopting;
 mod draw;
 mod peers;
+mod pools;
 
 pub use draw::{Dice, Profile};
 
@@ -140,6 +141,21 @@ pub enum Operation {
         pool: usize,
         domain: usize,
         options: PoolOptions,
+    },
+    /// On node 0, so that its chunks are mappings of their own.
+    OpenBoundPool {
+        pool: usize,
+        domain: usize,
+        options: PoolOptions,
+    },
+    AttachPool {
+        pool: usize,
+        domain: usize,
+        access: Access,
+    },
+    TrimPool {
+        pool: usize,
+        frees_first: bool,
     },
     AllocateInPool {
         pool: usize,

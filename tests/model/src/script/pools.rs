@@ -21,7 +21,9 @@ impl Case {
                 }
                 operation => add(operation),
             }
-            let (Operation::OpenPool { pool, .. } | Operation::AllocateInPool { pool, .. }) = step.operation else { continue };
+            let (Operation::OpenPool { pool, .. } | Operation::AllocateInPool { pool, .. }) = step.operation else {
+                continue;
+            };
             match dice.below(8) {
                 0 | 1 => add(Operation::AttachPool { pool, domain: dice.below(DOMAINS), access: rights }),
                 2 => add(Operation::TrimPool { pool, frees_first: dice.one_in(4) }),

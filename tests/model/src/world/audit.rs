@@ -7,10 +7,14 @@ use rdmalloc_core::os::{Extent, KIB};
 use rdmalloc_core::register::{self, Access, Mode, RegionState, SpanState};
 use std::sync::atomic::Ordering::Relaxed;
 
+fn on_heap(oracle: &Oracle) -> impl Iterator<Item = &oracle::Block> {
+    oracle.blocks.iter().filter(|block| !oracle.is_off_heap(block))
+}
+
 /// After every step, when threads take turns: nothing is lost, and nothing pinned uncounted.
 pub fn counters_agree() {
     let (stats, oracle) = (register::stats(), oracle::lock());
-    assert_eq!(stats.live_bytes, oracle.blocks.iter().map(|block| block.extent.len()).sum(), "live bytes");
+    assert_eq!(stats.live_bytes, on_heap(&oracle).map(|block| block.extent.len()).sum(), "live bytes");
     assert_eq!(stats.pinned_bytes, Oracle::pinned_bytes(oracle.regions.iter()), "pinned bytes");
     assert_eq!((stats.regions, stats.foreign_regions), (oracle.regions.len(), oracle.foreign.len()), "regions");
     let may_wait = |region: &Region| region.is_spent || region.may_hold_back();
@@ -32,7 +36,7 @@ pub fn walks_agree() {
     let spans: Vec<_> = register::spans().collect();
     let regions: Vec<_> = register::regions(None).collect();
     let oracle = oracle::lock();
-    for block in &oracle.blocks {
+    for block in on_heap(&oracle) {
         let info = register::query(Extent::at(block.extent.end - 1, 1).as_ptr()).unwrap();
         assert_eq!(Extent::at(info.block, info.block_length), block.extent, "query misplaces a block");
         let state = if block.is_large { SpanState::Large } else { SpanState::Small };

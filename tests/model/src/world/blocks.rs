@@ -25,7 +25,7 @@ fn describe(pointer: *mut u8, size: usize, alignment: usize, slot: usize, pool: 
     assert!(is_fit, "{extent:x?} is no block of {size} bytes at a multiple of {alignment}");
     // The guarantees leave it to rdmalloc whether a shorter block is large.
     let is_large = extent.len() > if pool.is_some() { heap::classes::MAX_SMALL } else { 128 * KIB - 1 }
-        || register::query(pointer).unwrap().state == SpanState::Large;
+        || pool.is_none() && register::query(pointer).unwrap().state == SpanState::Large;
     Allocation { block: Block { extent, is_large, tag: unique_number(), slot, pool }, size, alignment }
 }
 

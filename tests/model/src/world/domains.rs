@@ -130,7 +130,7 @@ pub fn close(slot: usize, releases_first: bool) {
         (Err(error), events) => {
             let is_leased = |oracle: &Oracle| oracle.leases.iter().any(|lease| lease.key.device == device.number);
             let is_own = |pool: &RwLock<Option<pools::OpenPool>>| {
-                pool.try_read().is_ok_and(|pool| pool.is_some_and(|pool| pool.device == device.number))
+                pool.try_read().is_ok_and(|pool| pool.is_some_and(|pool| pool.serves(device.number)))
             };
             expect_busy(error, events, |oracle| is_leased(oracle) || pools::SLOTS.iter().any(is_own));
         }

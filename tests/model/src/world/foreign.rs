@@ -22,7 +22,9 @@ pub fn hold(slot: usize, block: usize, part: Part) {
     let mut oracle = oracle::lock();
     match region {
         Some(_) => oracle.foreign.push(oracle::Foreign { extent, slot, is_on_large_block }),
-        None => assert!(events.faults > 0, "guarantee 8: {extent:x?} is not held"),
+        None => {
+            assert!(events.faults > 0 || oracle.is_off_heap(&memory.blocks[0]), "guarantee 8: {extent:x?} is not held")
+        }
     }
     *place = region;
 }

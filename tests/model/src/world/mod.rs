@@ -19,7 +19,7 @@ use crate::outside::faults::{self, Site};
 use crate::outside::{CALLBACKS, Callbacks, system};
 use crate::script::{ADOPTED, BLOCKS, Case, DOMAINS, FOREIGN_REGIONS, Faults, LEASES, Operation, POOLS, Setup, Step};
 use rdmalloc_core::os::{clock, settings};
-use rdmalloc_core::register;
+use rdmalloc_core::register::{self, PoolMemory};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -113,7 +113,12 @@ fn perform(operation: Operation) {
         Operation::Progress { domain } => domains::progress(domain),
         Operation::SetLimits { domain, limits } => domains::set_limits(domain, limits),
         Operation::Close { domain, releases_first } => domains::close(domain, releases_first),
-        Operation::OpenPool { pool, domain, options } => pools::open(pool, domain, options),
+        Operation::OpenPool { pool, domain, options } => pools::open(pool, domain, options, PoolMemory::default()),
+        Operation::OpenBoundPool { pool, domain, options } => {
+            pools::open(pool, domain, options, PoolMemory { node: Some(0), ..PoolMemory::default() })
+        }
+        Operation::AttachPool { pool, domain, access } => pools::attach(pool, domain, access),
+        Operation::TrimPool { pool, frees_first } => pools::trim(pool, frees_first),
         Operation::AllocateInPool { pool, block, size, alignment } => pools::allocate(pool, block, size, alignment),
         Operation::ClosePool { pool, frees_first } => pools::close(pool, frees_first),
         Operation::Adopt { range, has_identity } => adopted::adopt(range, has_identity),

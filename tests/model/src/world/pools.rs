@@ -1,92 +1,221 @@
 //! Pools. Their blocks share the slots of malloc's, so every other operation meets them.
 
 use super::domains::{self, Opened};
-use super::{blocks, unique_number};
+use super::{blocks, is_orderly, unique_number};
 use crate::oracle::call::{Call, Events, Request};
-use crate::oracle::{self, Reusable, forbid};
-use crate::script::{BLOCKS, POOLS};
+use crate::oracle::{self, Oracle, Region, Reusable, forbid};
+use crate::script::{BLOCKS, DOMAINS, POOLS};
 use rdmalloc_core::os::{Error, Extent};
-use rdmalloc_core::register::{Access, Pool, PoolOptions};
-use std::sync::RwLock;
+use rdmalloc_core::register::{Access, Pool, PoolMemory, PoolOptions};
+use std::collections::HashSet;
+use std::sync::{RwLock, RwLockReadGuard};
 
 #[derive(Clone, Copy)]
 pub struct OpenPool {
     pub pool: &'static Pool,
-    pub device: usize,
-    domain: usize,
+    /// By the domain's slot: its device, and the pool's rights there.
+    members: [Option<(usize, Access)>; DOMAINS],
+    /// The slot of the domain that it was opened on.
+    home: usize,
     number: u64,
-    options: PoolOptions,
+    max_bytes: usize,
 }
 
 pub static SLOTS: [RwLock<Option<OpenPool>>; POOLS] = [const { RwLock::new(None) }; _];
 
-fn call(name: &'static str, device: usize, number: u64) -> Call {
+type Borrowed = (Opened, RwLockReadGuard<'static, Option<Opened>>);
+
+fn call(name: &'static str, members: [Option<(usize, Access)>; DOMAINS], number: u64) -> Call {
     let request = Request { range: Extent::default(), bounds: Extent::ALL, reusable: Reusable::InPool(number) };
-    Call { request: Some(request), ..Call::naming(name, device) }
+    Call { request: Some(request), names: members.map(|member| Some(member?.0)), ..Call::busy(name) }
 }
 
-fn check_failure(error: Error, events: Events, opened: Opened, options: PoolOptions) {
-    let may_be_full = options.max_bytes != 0 || opened.device.spec.options.max_region_length != 0;
-    let is_full = error.limit().is_some() && (may_be_full || events.refusals > 0 || opened.has_budget());
+fn check_failure(error: Error, events: Events, domains: &[Borrowed], max_bytes: usize) {
+    let is_limited = |(opened, _): &Borrowed| opened.device.spec.options.max_region_length != 0 || opened.has_budget();
+    let is_full = error.limit().is_some() && (max_bytes != 0 || events.refusals > 0 || domains.iter().any(is_limited));
     assert!(is_full || events.faults > 0, "a pool failed for no reason: {error}");
 }
 
-pub fn open(slot: usize, domain: usize, options: PoolOptions) {
+impl OpenPool {
+    pub fn serves(&self, device: usize) -> bool {
+        self.members.iter().flatten().any(|member| member.0 == device)
+    }
+
+    fn call(&self, name: &'static str) -> Call {
+        call(name, self.members, self.number)
+    }
+
+    fn run<T>(&self, name: &'static str, work: impl FnOnce() -> T) -> (T, Events) {
+        let outcome = self.call(name).run(work);
+        self.take_back_delayed(&mut oracle::lock());
+        outcome
+    }
+
+    /// A region that was "not yet" serves again if another domain has kept its chunk in the pool.
+    fn take_back_delayed(&self, oracle: &mut Oracle) {
+        for index in 0..oracle.regions.len() {
+            let region = oracle.regions[index];
+            let is_twin = |other: &Region| (other.key.device, other.extent) == (region.key.device, region.extent);
+            let is_own = region.reusable == Reusable::InPool(self.number) && self.serves(region.key.device);
+            if is_own && region.is_delayed && oracle.has_chunk_of(&region) && !self.regions(oracle).any(is_twin) {
+                oracle.regions[index] = Region { is_spent: false, is_delayed: false, ..region };
+            }
+        }
+    }
+
+    /// Keeps the limits of its domains as they are.
+    fn borrow_domains(&self) -> Option<Vec<Borrowed>> {
+        (0..DOMAINS).filter(|&slot| self.members[slot].is_some()).map(domains::borrow).collect()
+    }
+
+    fn regions<'a>(&self, oracle: &'a Oracle) -> impl Iterator<Item = &'a Region> + use<'a> {
+        let own = Reusable::InPool(self.number);
+        oracle.regions.iter().filter(move |region| region.reusable == own && region.is_of_pool())
+    }
+
+    fn bytes(&self) -> usize {
+        let chunks: HashSet<_> = self.regions(&oracle::lock()).map(|it| (it.extent.start, it.extent.len())).collect();
+        chunks.iter().map(|(_, length)| length).sum()
+    }
+
+    fn free_blocks(&self) {
+        (0..BLOCKS).for_each(|block| blocks::free_if(block, false, |block| block.pool == Some(self.number)));
+    }
+
+    /// Whether something may keep the chunk under one of its regions from going.
+    fn is_in_use(&self, oracle: &Oracle, chunk: &Region) -> bool {
+        let is_obstacle = |other: &Region| other.is_deferred || other.is_stranded || other.is_delayed;
+        let mut others = oracle.regions.iter().filter(|other| !other.is_of_pool() && is_obstacle(other));
+        oracle.blocks.iter().any(|block| block.extent.overlaps(chunk.extent))
+            || oracle.leases.iter().any(|lease| lease.range.overlaps(chunk.extent))
+            || others.any(|other| other.extent.overlaps(chunk.extent))
+    }
+
+    fn check_key(&self, slot: usize, lkey: u32, block: Extent) {
+        let (mut oracle, (device, rights)) = (oracle::lock(), self.members[slot].expect("it is a member"));
+        self.take_back_delayed(&mut oracle);
+        let own = || self.regions(&oracle).filter(|region| region.key.device == device);
+        let region = own().find(|region| region.key.lkey == lkey).expect("a pool's key is registered");
+        assert!(region.extent.contains(block), "{region:x?} lacks {block:x?}");
+        assert!(region.access.is_none_or(|access| access == rights | Access::LOCAL_WRITE), "{region:x?}");
+        let total: usize = own().map(|region| region.extent.len()).sum();
+        assert!(self.max_bytes == 0 || total <= self.max_bytes, "a pool of {} has {total} bytes", self.max_bytes);
+    }
+}
+
+/// For regions that a pool has parted with, and that a backend has kept.
+fn leave_behind(number: u64, is_among: impl Fn(&Region) -> bool) {
+    let (is_orderly, mut oracle) = (is_orderly(), oracle::lock());
+    for region in oracle.regions.iter_mut().filter(|it| it.reusable == Reusable::InPool(number) && is_among(it)) {
+        assert!(region.is_stranded || region.is_delayed || !is_orderly, "a pool's failure left {region:x?}");
+        region.is_spent = true;
+    }
+}
+
+pub fn open(slot: usize, domain: usize, options: PoolOptions, memory: PoolMemory) {
     let Some(mut place) = SLOTS[slot].try_write().ok().filter(|place| place.is_none()) else { return };
-    let Some((opened, _open)) = domains::borrow(domain) else { return };
-    let (device, number) = (opened.device.number, unique_number());
-    match call("pool_open", device, number).run(|| Pool::open(opened.domain, &options)) {
-        (Ok(pool), _) => *place = Some(OpenPool { pool, device, domain, number, options }),
+    let Some(borrowed) = &domains::borrow(domain) else { return };
+    let opened = borrowed.0;
+    let (mut members, number, max_bytes) = ([None; DOMAINS], unique_number(), options.max_bytes);
+    members[domain] = Some((opened.device.number, options.access));
+    if memory != PoolMemory::default() {
+        oracle::lock().pools_off_heap.push(number);
+    }
+    match call("pool_open", members, number).run(|| Pool::open_in(opened.domain, &options, &memory)) {
+        (Ok(pool), _) => *place = Some(OpenPool { pool, members, home: domain, number, max_bytes }),
         (Err(error), events) => {
-            check_failure(error, events, opened, options);
-            let mut oracle = oracle::lock();
-            let left = oracle.regions.iter_mut().filter(|region| region.reusable == Reusable::InPool(number));
-            left.for_each(|region| (region.reusable, region.is_spent) = (Reusable::Never, true));
+            check_failure(error, events, std::slice::from_ref(borrowed), max_bytes);
+            leave_behind(number, |_| true);
+        }
+    }
+}
+
+pub fn attach(slot: usize, domain: usize, access: Access) {
+    let Ok(mut place) = SLOTS[slot].try_write() else { return };
+    let Some((before, (opened, _open))) = place.zip(domains::borrow(domain)) else { return };
+    let (mut after, device) = (before, opened.device.number);
+    after.members[domain] = Some((device, access));
+    let Some(borrowed) = after.borrow_domains() else { return };
+    let outcome = after.call("pool_attach").run(|| before.pool.attach(opened.domain, access));
+    before.take_back_delayed(&mut oracle::lock());
+    match outcome {
+        (outcome, _) if before.serves(device) => assert_eq!(outcome.map_err(|error| error.errno()), Err(libc::EEXIST)),
+        (Ok(()), _) => {
+            let oracle = oracle::lock();
+            let is_there =
+                |chunk: &Region| after.regions(&oracle).any(|it| it.key.device == device && it.extent == chunk.extent);
+            forbid(after.regions(&oracle).filter(|chunk| !is_there(chunk)), "an attached domain lacks a chunk", slot);
+            *place = Some(after);
+        }
+        (Err(error), events) => {
+            leave_behind(before.number, |region| region.key.device == device);
+            // A loose lease may keep an empty chunk that is too long, and a region may be in a chunk's way.
+            let options = opened.device.spec.options;
+            if error.errno() != libc::EBUSY || !(options.max_region_length != 0 || options.flags.no_overlap) {
+                check_failure(error, events, &borrowed, 0);
+            }
         }
     }
 }
 
 pub fn allocate(slot: usize, block: usize, size: usize, alignment: usize) {
     let Ok(place) = SLOTS[slot].try_read() else { return };
-    let Some(OpenPool { pool, device, domain, number, options }) = *place else { return };
-    let Some((opened, _open)) = domains::borrow(domain) else { return };
-    blocks::fill(block, size, alignment, Some(number), || {
-        let (result, events) = call("pool_alloc", device, number).run(|| pool.allocate(size, alignment));
-        let (pointer, keys) = result.inspect_err(|&error| check_failure(error, events, opened, options)).ok()?;
-        assert_eq!(pool.keys(pointer.as_ptr().wrapping_add(size / 2)), Ok(keys));
-        let oracle = oracle::lock();
-        let own = || oracle.regions.iter().filter(|region| region.reusable == Reusable::InPool(number));
-        let region = own().find(|region| region.key.lkey == keys.lkey).expect("a pool's key is registered");
-        assert!(region.extent.contains(Extent::at(pointer.addr().get(), size)), "{region:x?} lacks {pointer:?}");
-        assert!(region.access.is_none_or(|access| access == options.access | Access::LOCAL_WRITE), "{region:x?}");
-        let total: usize = own().map(|region| region.extent.len()).sum();
-        assert!(options.max_bytes == 0 || total <= options.max_bytes, "a pool of {options:?} has {total} bytes");
+    let Some((open, borrowed)) = place.and_then(|open| Some((open, open.borrow_domains()?))) else { return };
+    blocks::fill(block, size, alignment, Some(open.number), || {
+        let (result, events) = open.run("pool_alloc", || open.pool.allocate(size, alignment));
+        let (pointer, keys) =
+            result.inspect_err(|&error| check_failure(error, events, &borrowed, open.max_bytes)).ok()?;
+        let (extent, middle) = (Extent::at(pointer.addr().get(), size), pointer.as_ptr().wrapping_add(size / 2));
+        assert_eq!(Call::quiet("pool_keys").run(|| open.pool.keys(middle)).0, Ok(keys));
+        open.check_key(open.home, keys.lkey, extent);
+        for (slot, (opened, _)) in (0..DOMAINS).filter(|&slot| open.members[slot].is_some()).zip(&borrowed) {
+            // Only a deregistration that failed leaves a chunk without a region, which is then made here.
+            let may_register = oracle::lock().has_kept_a_chunk;
+            let call = if may_register { open.call("pool_keys_in") } else { Call::quiet("pool_keys_in") };
+            match call.run(|| open.pool.keys_in(opened.domain, middle)) {
+                (Ok(keys), _) => open.check_key(slot, keys.lkey, extent),
+                (Err(error), _) if error.errno() == libc::EBUSY && opened.device.spec.options.flags.no_overlap => {}
+                (Err(error), events) => check_failure(error, events, &borrowed, 0),
+            }
+        }
         Some(pointer.as_ptr())
     });
 }
 
+pub fn trim(slot: usize, frees_first: bool) {
+    let Ok(place) = SLOTS[slot].try_read() else { return };
+    let Some((open, _borrowed)) = place.and_then(|open| Some((open, open.borrow_domains()?))) else { return };
+    if frees_first {
+        open.free_blocks();
+    }
+    let before = open.bytes();
+    let ((bytes, outcome), events) = open.run("pool_trim", || open.pool.trim());
+    if let Err(error) = outcome {
+        domains::expect_busy(error, events, |oracle| open.regions(oracle).any(|chunk| open.is_in_use(oracle, chunk)));
+    }
+    if is_orderly() {
+        assert_eq!(bytes, before - open.bytes(), "a trim misstates what it gave back");
+        let oracle = oracle::lock();
+        let empty = open.regions(&oracle).filter(|chunk| events.faults == 0 && !open.is_in_use(&oracle, chunk));
+        forbid(empty, "a trim left an empty chunk", slot);
+    }
+}
+
 pub fn close(slot: usize, frees_first: bool) {
     let Ok(mut place) = SLOTS[slot].try_write() else { return };
-    let Some(OpenPool { pool, device, number, .. }) = *place else { return };
+    let Some((open, _borrowed)) = place.and_then(|open| Some((open, open.borrow_domains()?))) else { return };
     if frees_first {
-        (0..BLOCKS).for_each(|block| blocks::free_if(block, false, |block| block.pool == Some(number)));
+        open.free_blocks();
     }
-    let is_own = |region: &&oracle::Region| region.reusable == Reusable::InPool(number);
-    match Call::naming("pool_close", device).run(|| pool.close()) {
+    match open.call("pool_close").run(|| open.pool.close()) {
         (Ok(()), _) => {
             let oracle = oracle::lock();
-            forbid(oracle.regions.iter().filter(is_own), "a closed pool left a region", slot);
-            forbid(oracle.blocks.iter().filter(|block| block.pool == Some(number)), "a pool closed in use", slot);
+            forbid(open.regions(&oracle), "a closed pool left a region", slot);
+            forbid(oracle.blocks.iter().filter(|block| block.pool == Some(open.number)), "a pool closed in use", slot);
             *place = None;
         }
         (Err(error), events) => domains::expect_busy(error, events, |oracle| {
-            oracle.regions.iter().filter(is_own).any(|chunk| {
-                let is_obstacle = |other: &oracle::Region| other.is_deferred || other.is_stranded || other.is_delayed;
-                let mut others = oracle.regions.iter().filter(|other| !is_own(other) && is_obstacle(other));
-                oracle.blocks.iter().any(|block| block.extent.overlaps(chunk.extent))
-                    || oracle.leases.iter().any(|lease| lease.range.overlaps(chunk.extent))
-                    || others.any(|other| other.extent.overlaps(chunk.extent))
-            })
+            open.regions(oracle).any(|chunk| open.is_in_use(oracle, chunk))
         }),
     }
 }
