@@ -14,7 +14,7 @@ bench_cc = @echo "Building $@" && mkdir -p $(@D) && $(CC) -O2 -g -Wall -Wextra -
 # Or the compiler would drop a malloc and its free, and turn malloc and memset into calloc.
 bench_keep_calls := $(addprefix -fno-builtin-,malloc calloc realloc free)
 bench_scenarios := $(filter-out %/empty.c,$(wildcard benches/cache/*.[ch]))
-bench_link_scenarios = $(bench_cc) $(bench_keep_calls) -L$(@D) -Wl,-rpath,'$$ORIGIN' -lempty -lucs -lucm $(bench_device_library)
+bench_link_scenarios = $(bench_cc) $(bench_keep_calls) -L$(@D) -Wl,-rpath,'$$ORIGIN' -lempty -lucs -lucm $(bench_device_library) -luring
 bench_programs := $(addprefix $(BENCH_DIR)/,measure workloads scenarios-io_uring scenarios-null scenarios-verbs arrays solver water.tpr)
 
 # Debian's UCX is years old. Without micromamba to fetch a recent one, the runner says that it leaves those rows out.
@@ -71,7 +71,6 @@ $(BENCH_DIR)/water.tpr: benches/numerical/water.mdp benches/numerical/water.top
 $(BENCH_DIR)/libempty.so: benches/cache/empty.c malloc-shim/include/rdmalloc.h
 	$(bench_cc) -shared -fPIC
 
-$(BENCH_DIR)/scenarios-io_uring $(BENCH_DIR)/recent-ucx-io_uring: bench_device_library := -luring
 $(BENCH_DIR)/scenarios-verbs: bench_device_library := -libverbs
 $(BENCH_DIR)/scenarios-%: benches/cache/devices/%.c $(bench_scenarios) $(BENCH_DIR)/libempty.so
 	$(bench_link_scenarios)

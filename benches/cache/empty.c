@@ -29,3 +29,12 @@ int rdmalloc_pool_open(rdmalloc_domain *domain, const rdmalloc_pool_options *opt
 int rdmalloc_pool_alloc(rdmalloc_pool *pool, size_t length, size_t alignment, void **block, rdmalloc_keys *keys) {
     return ENOTSUP;
 }
+
+int rdmalloc_pool_attach(rdmalloc_pool *pool, rdmalloc_domain *domain, unsigned access) { return ENOTSUP; }
+
+int rdmalloc_domain_open_io_uring(int ring_fd, unsigned first_slot, unsigned slots, const rdmalloc_options *options,
+                                  rdmalloc_domain **domain) {
+    return ENOTSUP;
+}
+
+int rdmalloc_domain_get_stats(const rdmalloc_domain *domain, rdmalloc_domain_stats *stats) { return ENOTSUP; }

@@ -22,6 +22,8 @@ static const struct scenario {
     {"evict-100k", evictions, 100000, 100000},
     {"pool1", pool_beside_malloc, 1, 0},
     {"pool2", pool_beside_malloc, 2, 0},
+    {"both-pool", two_devices_from_a_pool, 1000, 0},
+    {"both-malloc", two_devices_from_malloc, 1000, 0},
 };
 
 int main(int argc, char **argv) {

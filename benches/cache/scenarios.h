@@ -15,5 +15,7 @@ void adopted_beside_heap(size_t length);
 void hits_among(size_t regions);
 void evictions(size_t regions);
 void pool_beside_malloc(size_t threads);
+void two_devices_from_a_pool(size_t blocks);
+void two_devices_from_malloc(size_t blocks);
 
 #endif

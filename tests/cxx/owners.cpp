@@ -258,3 +258,15 @@ CASE(an_adopted_range_is_disowned_once) {
     again.disown();
     EXPECT(!again);
 }
+
+CASE(a_shared_pool_names_its_file) {
+    counter device;
+    domain nic = device.open();
+    rdmalloc::pool_options shared;
+    shared.flags = RDMALLOC_POOL_SHARED;
+    pool segment(nic, shared), plain(nic);
+    std::pmr::vector<char> bytes(MIB, &segment);
+    EXPECT(segment.file(&bytes[7]).offset == 7 && segment.file(&bytes[7]).fd == segment.file().fd);
+    std::error_code error;
+    EXPECT(plain.file(nullptr, error).fd == -1 && error == errc::invalid_argument);
+}

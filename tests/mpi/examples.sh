@@ -11,6 +11,7 @@ build_examples() {
   compile_c channel-dlopen "$WORK/main.o" "$HERE/support/channel_loader.c" "${paths[@]}"
   compile_c channel-wrapped "$WORK/main.o" "${paths[@]}" -Wl,--as-needed \
     -Wl,--push-state,--no-as-needed -lrdmalloc -Wl,--pop-state -lchannel
+  compile_c two-rails "$from/messaging/two_rails/main.c" "${channel[@]}" "$LIB/librdmalloc.a" -libverbs
   link_c libfabric "$from/libfabric.c" -lfabric
 }
 
@@ -22,6 +23,13 @@ channel_delivers() {
   expect_figure caches_malloc == "$2"
   # Of the sender's 45 long messages from malloc's blocks, only the first from each of 9 blocks may register.
   if (($2)); then expect_figure registrations '<=' 16; else expect_figure registrations '>=' 50; fi
+}
+
+# Each pool has one chunk, and that of MPI_Alloc_mem is on both rails. The segment has a region on each to send, which
+# also serves to receive, unless the process receives first.
+two_rails_register_once() {
+  local same="messages=32 corrupt=0; registrations: pools=3 alloc_mem=0"
+  expect_equal "$("$WORK/two-rails" | sort)" "rank 0: $same segment=2"$'\n'"rank 1: $same segment=4"
 }
 
 libfabric_backend_revokes() {
@@ -39,6 +47,7 @@ example_checks() {
   check "the messaging example, shared" channel_delivers shared 0
   check "the messaging example, through dlopen" channel_delivers dlopen 0
   check "the messaging example, with the wrapper's flags" channel_delivers wrapped 1
+  check "the messaging example, on two rails" two_rails_register_once
   check "the libfabric example" libfabric_backend_revokes
 }
 

@@ -87,6 +87,7 @@ program calls
   call strings()
   call leases()
   call pools()
+  call shared_pools()
   call adopting()
   call others()
   call peers()
@@ -154,6 +155,28 @@ contains
     call expect(rdmalloc_pool_array(pool, 1_c_size_t, none) == 0, 'one byte')
     call rdmalloc_free(c_loc(none))
     call expect(rdmalloc_pool_close(pool) == 0, 'close the pool')
+  end subroutine
+
+  subroutine shared_pools()
+    type(c_ptr) :: pool, second
+    type(rdmalloc_keys) :: keys, again
+    integer(c_int8_t), pointer, contiguous :: bytes(:)
+    integer(c_int) :: fd
+    integer(c_int64_t) :: offset
+    call expect(rdmalloc_domain_open(rdmalloc_backend(reg=c_funloc(reg), dereg=c_funloc(dereg)), c_null_ptr, &
+                                     domain=second) == 0, 'a second domain')
+    call expect(rdmalloc_pool_open(domain, rdmalloc_pool_options(flags=RDMALLOC_POOL_SHARED + RDMALLOC_POOL_ON_NODE), &
+                                   pool) == 0, 'a shared pool')
+    call expect(rdmalloc_pool_attach(pool, second, RDMALLOC_REMOTE_READ) == 0, 'attach')
+    call expect(rdmalloc_pool_array(pool, n, bytes, keys) == 0, 'shared bytes')
+    call expect(rdmalloc_pool_keys_in(pool, second, c_loc(bytes), again) == 0, 'keys in the second')
+    call expect(again%lkey /= keys%lkey, 'another key')
+    call expect(rdmalloc_pool_fd(pool, c_loc(bytes(11)), fd, offset) == 0, 'the file')
+    call expect(fd > 2 .and. offset == 10, 'the place in the file')
+    call rdmalloc_free(c_loc(bytes))
+    call expect(rdmalloc_pool_trim(pool) == keys%length, 'trim the pool')
+    call expect(rdmalloc_pool_close(pool) == 0, 'close the shared pool')
+    call expect(rdmalloc_domain_close(second) == 0, 'close the second domain')
   end subroutine
 
   subroutine peers()

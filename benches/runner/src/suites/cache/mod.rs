@@ -141,7 +141,7 @@ pub fn run_on_softroce(paths: &Paths, options: &Options, allocators: &[Allocator
     ensure!(output.status.success() && lines.len() == rows.len(), "the guest ran\n{script}and printed\n{text}");
     for (row, line) in rows.iter_mut().zip(lines) {
         row.record(line)?;
-        row.runs[0].0.retain(|(name, _)| name == "registrations" || name == "corrupt");
+        row.runs[0].0.retain(|(name, _)| ["registrations", "growth", "corrupt"].contains(&name.as_str()));
     }
     progress("");
 

@@ -65,7 +65,7 @@ impl Scenario {
     }
 }
 
-pub const SCENARIOS: [Scenario; 15] = [
+pub const SCENARIOS: [Scenario; 17] = [
     Scenario::counted("reuse", &[KEEP, REVOKE, BY_ADDRESS, MALLOPT, UCX, RECENT_UCX])
         .on_softroce(&[KEEP, REVOKE, BY_ADDRESS, UCX]),
     Scenario::timed("hit1", "io_uring", &[KEEP, REVOKE, UCX, RECENT_UCX, EMPTY]),
@@ -83,4 +83,6 @@ pub const SCENARIOS: [Scenario; 15] = [
     Scenario::timed("evict-100k", "null", &[REVOKE, UCX, RECENT_UCX]),
     Scenario::timed("pool1", "io_uring", &[REVOKE]),
     Scenario::timed("pool2", "io_uring", &[REVOKE]),
+    Scenario::counted("both-pool", &[REVOKE]).on_softroce(&[REVOKE]),
+    Scenario::counted("both-malloc", &[REVOKE]).on_softroce(&[REVOKE]),
 ];

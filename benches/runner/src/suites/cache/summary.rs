@@ -7,6 +7,7 @@ use crate::report::{Bar, Chart, Panel, Table, number, with_spread};
 fn unit(figure: &str) -> &str {
     match figure {
         "corrupt" => "corrupt sends",
+        "growth" => "of them for growth",
         "us" => "µs a round",
         "malloc_ns" => "ns with malloc",
         "heap_ns" => "ns on the heap",
