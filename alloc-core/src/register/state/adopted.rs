@@ -111,8 +111,8 @@ impl Adoption {
     #[inline(always)]
     pub fn region_keys(address: usize) -> impl Iterator<Item = usize> {
         let orders = ALL.orders.load(Relaxed);
-        let clamped = orders % (1 << SLICE_ORDER) | u64::from(orders >> SLICE_ORDER != 0) << SLICE_ORDER;
-        set_bits(clamped).map(move |order| key_of(address, order))
+        let (short, has_long) = (orders % (1 << SLICE_ORDER), orders >> SLICE_ORDER != 0);
+        set_bits(short | u64::from(has_long) << SLICE_ORDER).map(move |order| key_of(address, order))
     }
 
     /// The one that contains a range, which is not empty.
