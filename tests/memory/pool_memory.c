@@ -59,6 +59,7 @@ CASE(bad_memory_is_refused_by_name) {
     EXPECT_EQ(span_of(block_of(1)).state, RDMALLOC_SPAN_POOL);
     EXPECT_ERROR(rdmalloc_pool_fd(pool, NULL, &fd, NULL), EINVAL, "shared");
     EXPECT_OK(TRY_OPEN(.flags = SHARED));
+    EXPECT_ERROR(rdmalloc_adopt(block_of(1), 1, NULL), EINVAL, "pool's memory");
     EXPECT_ERROR(rdmalloc_pool_fd(pool, &fd, &fd, &offset), ENOENT, "no block");
     EXPECT_ERROR(rdmalloc_pool_fd(pool, block_of(1), &fd, NULL), EINVAL, "offset");
     EXPECT_ERROR(rdmalloc_pool_fd(pool, NULL, NULL, NULL), EINVAL, "descriptor");

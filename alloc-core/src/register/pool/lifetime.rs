@@ -48,8 +48,10 @@ impl Pool {
         domain.check_open(&state::lock())?;
         let source = Source::open(memory)?;
         let pool = Setup::new(options, source).and_then(Self::open_record).inspect_err(|_| source.close())?;
+        // The mutex is held until a failure is undone, as a ring's own thread may be looking at the chunks by then.
+        let growth = pool.lock_growth();
         let fill = || {
-            let (_mutex, setup) = pool.lock_growth()?;
+            let (_, setup) = growth.as_ref().map_err(|&error| error)?;
             pool.admit(pool.members.candidate(domain, options.access)?)?;
             pool.fill(source, setup.initial_bytes)
         };
