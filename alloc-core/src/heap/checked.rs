@@ -183,7 +183,7 @@ fn let_large_go(block: Extent) {
 /// Stops the program if an acquire's address is in heap memory that the program does not have.
 pub fn refuse_freed(address: usize) {
     let Some(span) = map::span_at(address) else { return };
-    let is_waiting = || span.watch().is_some_and(|watch| watch.waiting.contains(span.block_index(address)));
+    let is_waiting = || span.holds().is_some_and(|holds| holds.waiting.contains(span.block_index(address)));
     let is_freed = match span.state() {
         State::Small => span.block_at(address).is_none_or(|block| is_waiting() || is_marked_freed(block.start)),
         State::Large | State::Pool | State::Lost => false,

@@ -114,7 +114,7 @@ unsafe fn free_elsewhere(address: usize, raw_tag: usize, pool_freed: PoolFreed) 
 /// The C ABI says that it cannot unwind, which lets the fast paths jump to it.
 #[inline(never)]
 unsafe extern "C" fn free_slowly(address: usize, raw_tag: usize) {
-    match (Tag::unwatched(raw_tag), ThreadHeap::current()) {
+    match (Tag::without_holds(raw_tag), ThreadHeap::current()) {
         // SAFETY: the tag says that it is a small block that nothing holds.
         (Some(tag), Some(heap)) => heap.free(unsafe { Block::at(address) }, tag),
         _ => match map::span_at(address) {
@@ -140,7 +140,7 @@ unsafe extern "C" fn free_rarely(span: &'static Span, address: usize) {
     }
 }
 
-/// For a span that is watched, or a thread that has no heap.
+/// For a span that has a hold table, or a thread that has no heap.
 unsafe fn free_small(span: &'static Span, address: usize, tag: Tag) {
     let heap = ThreadHeap::current().or_else(heap_pool::heap_for_freeing);
     let is_checked = heap.is_none() && checked::is_on();
@@ -169,11 +169,11 @@ unsafe fn free_small(span: &'static Span, address: usize, tag: Tag) {
 }
 
 fn is_held(span: &Span, address: usize) -> bool {
-    let (Some(watch), block) = (span.watch(), span.block_index(address)) else { return false };
-    if watch.waiting.contains(block) {
+    let (Some(holds), block) = (span.holds(), span.block_index(address)) else { return false };
+    if holds.waiting.contains(block) {
         text::misuse(address, "double free");
     }
-    watch.held.contains(block)
+    holds.held.contains(block)
 }
 
 pub(super) fn pass_to_holder(span: &'static Span, block: Extent) {

@@ -200,7 +200,7 @@ fn check_out(is_for_one_call: bool) -> Link {
     let node = numa::observe();
     let take_idle = || {
         let mut idle = lock();
-        core::iter::from_fn(|| idle.pop(node)).find(|heap| !heap.backing.is_abandoned())
+        core::iter::from_fn(|| idle.pop(node)).find(|heap| !heap.backing.is_lost())
     };
     // Where more heaps are borrowed than there are CPUs, some borrowers are only waiting for a CPU.
     let is_worth_waiting = || is_for_one_call && count() > POOL.attached.load(Relaxed) + numa::cpu_count();
@@ -238,7 +238,7 @@ pub fn flush_idle() {
     for mut link in stacks {
         while let Some(heap) = link {
             link = heap.links.next_idle.get();
-            if !heap.backing.is_abandoned() {
+            if !heap.backing.is_lost() {
                 heap.flush();
                 shelve(heap, false);
             }
@@ -247,7 +247,7 @@ pub fn flush_idle() {
 }
 
 /// In a forked child that lacks some pages: no free list of the parent's may be followed again.
-pub fn abandon_all() {
+pub fn lose_all() {
     ThreadHeap::set_current(None);
-    all().for_each(|heap| heap.backing.abandon());
+    all().for_each(|heap| heap.backing.mark_lost());
 }

@@ -24,13 +24,13 @@ pub enum Freed {
     SmallBlock,
     LargeBlock,
     /// Free already, but for large blocks only.
-    HeldSpan,
+    LargeOnlySpan,
 }
 
 /// Marks a block that the holder was given as waiting.
 pub fn begin_waiting(span: &'static Span, block: Extent) {
-    match span.watch() {
-        Some(watch) => watch.waiting.insert(span.block_index(block.start)),
+    match span.holds() {
+        Some(holds) => holds.waiting.insert(span.block_index(block.start)),
         None => {
             let _store = store::lock();
             if span.state() != State::Large {
@@ -63,7 +63,9 @@ pub fn reconsider(range: Extent, policy: &Policy, mut judge: impl FnMut(Freed, E
                 Verdict::Wait => store.keep_waiting(span, rest.clip(extent).len(), policy.now),
                 verdict => let_go += let_go_large(&mut store, span, policy, verdict),
             },
-            State::Held if judge(Freed::HeldSpan, extent) == Verdict::Reuse => _ = store.restate(span, State::Dirty),
+            State::LargeOnly if judge(Freed::LargeOnlySpan, extent) == Verdict::Reuse => {
+                _ = store.restate(span, State::Dirty)
+            }
             _ => {}
         }
         rest.start = extent.end;
@@ -82,18 +84,18 @@ pub fn after_shedding(span: &'static Span, shed: usize, policy: &Policy, verdict
 
 fn let_go_large(store: &mut Store, span: &'static Span, policy: &Policy, verdict: Verdict) -> usize {
     let waited = store.stop_waiting(span);
-    store.give_large(span, if verdict == Verdict::Reuse { State::Dirty } else { State::Held }, policy);
+    store.give_large(span, if verdict == Verdict::Reuse { State::Dirty } else { State::LargeOnly }, policy);
     waited
 }
 
 fn reconsider_small(span: &Span, part: Extent, judge: &mut impl FnMut(Freed, Extent) -> Verdict) -> usize {
-    let (Some(watch), Some(tag)) = (span.watch(), Tag::at(part.start)) else { return 0 };
+    let (Some(holds), Some(tag)) = (span.holds(), Tag::at(part.start)) else { return 0 };
     let mut let_go = 0;
     for index in span.blocks_in(part) {
         let extent = span.block(index);
-        if watch.waiting.contains(index) && judge(Freed::SmallBlock, extent) != Verdict::Wait {
-            watch.waiting.remove(index);
-            watch.held.remove(index);
+        if holds.waiting.contains(index) && judge(Freed::SmallBlock, extent) != Verdict::Wait {
+            holds.waiting.remove(index);
+            holds.held.remove(index);
             // SAFETY: the program freed the block, and the holder has let it go.
             let block = unsafe { Block::at(extent.start) };
             if checked::is_on() {
@@ -110,7 +112,7 @@ fn reconsider_small(span: &Span, part: Extent, judge: &mut impl FnMut(Freed, Ext
 /// Whether the range has no block that is both in use and held.
 pub fn is_all_freed(range: Extent) -> bool {
     store::lock().spans_in(range).all(|span| match span.state() {
-        State::Small => span.watch().is_none_or(|watch| watch.held.is_empty()),
+        State::Small => span.holds().is_none_or(|holds| holds.held.is_empty()),
         state => state.is_free(),
     })
 }
@@ -124,10 +126,10 @@ pub fn give_up_absent(range: Extent) {
             state if state.is_free() => store.withdraw(span, State::Lost),
             State::Small => {
                 map::clear_tag(span);
-                heap_pool::abandon_all();
+                heap_pool::lose_all();
             }
             // It may be in a thread's cache.
-            State::InTransit => heap_pool::abandon_all(),
+            State::InTransit => heap_pool::lose_all(),
             _ => {}
         }
         span.set_state(State::Lost);

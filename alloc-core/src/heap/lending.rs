@@ -21,7 +21,7 @@ pub fn find_lender(lists: &SpanLists, class: usize, is_busy: bool) -> Option<usi
     let (end, largest) = if is_short { (SHORT_CLASSES, 8 * size(class)) } else { (CLASS_COUNT, size(class) / 4 * 5) };
     let can_spare = |&lender: &usize| {
         let stock = lists.stock(lender);
-        // A short class lends at a great loss, so only from far more than the give and take of ordinary use leaves free.
+        // A short block that is lent may be eight times too long, so a class lends only when much of it lies free.
         let least = if is_short { (stock.spans * SLICE / 8).max(256 * KIB) } else { 1 };
         stock.free_blocks * size(lender) >= least
             // A request with an alignment counts on the alignment of its class's size.

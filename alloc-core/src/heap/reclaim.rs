@@ -73,7 +73,7 @@ pub fn before_growth(own: &ThreadHeap, request: &Request, tag: Option<Tag>) -> O
         }
     }
     numa::observe();
-    // A span that will be cached comes again and again, so others that are in use must stay beside it.
+    // A request short enough to be cached is probably one of several work arrays, whose other spans the thread still needs.
     let will_be_cached = request.length <= span_cache::MAX_LENGTH && request.purpose != Purpose::Pool;
     own.visit(if will_be_cached { Eviction::Unused } else { Eviction::All }, &policy);
     next_in_turn(bytes / GROWTH_FOR_A_VISIT).filter(|&other| !ptr::eq(other, own)).find_map(|other| {
@@ -113,8 +113,7 @@ fn purge_with<Classes: Iterator<Item = usize>>(
     classes: fn(&'static Backing) -> Classes,
 ) -> usize {
     // The checked mode keeps a mark in each free block.
-    let backings =
-        heap_pool::all().map(|heap| &heap.backing).filter(|backing| !backing.is_abandoned() && !checked::is_on());
+    let backings = heap_pool::all().map(|heap| &heap.backing).filter(|backing| !backing.is_lost() && !checked::is_on());
     let each_class = backings.flat_map(|backing| classes(backing).map(move |class| (backing, class)));
     each_class.map_while(|(backing, class)| Some(backing.purge(&begin()?, class))).sum()
 }

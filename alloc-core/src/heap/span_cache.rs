@@ -30,8 +30,8 @@ pub struct SpanCache {
     bytes: usize,
     reserved_bytes: usize,
     grant: usize,
-    /// The cache may ask for more by what it has had to give up and has then missed. So a thread that is only freeing its
-    /// data keeps little of it.
+    /// `spilled` is what did not fit in the grant and went to the store. If the thread then asks for such memory again, it
+    /// has `earned` a larger grant. So a thread that reuses its arrays gets room, and one that only frees its data does not.
     spilled: usize,
     earned: usize,
     /// How many spans the thread had reused when another last took some away, if one ever has, and at the last visit.

@@ -97,7 +97,7 @@ impl SpanLists {
         let span = loop {
             *looks = looks.checked_sub(1)?;
             let span = self.with_room[class].pop_front()?;
-            if span.watch().is_none() && !span.is_purged.replace(true) {
+            if span.holds().is_none() && !span.is_purged.replace(true) {
                 break span;
             }
             self.with_room[class].push_back(span);

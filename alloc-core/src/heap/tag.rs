@@ -21,7 +21,7 @@ impl Tag {
     #[inline]
     pub fn at(address: usize) -> Option<Tag> {
         let raw = map::tag(address);
-        NonZeroUsize::new(raw & !map::WATCHED).filter(|_| map::PoolTag::of(raw).is_none()).map(Tag)
+        NonZeroUsize::new(raw & !map::HAS_HOLDS).filter(|_| map::PoolTag::of(raw).is_none()).map(Tag)
     }
 
     /// # Safety
@@ -31,10 +31,10 @@ impl Tag {
         Tag(ptr::NonNull::from(bin).addr())
     }
 
-    /// `None` unless the map's entry is that of a small span with no watch.
+    /// `None` unless the map's entry is that of a small span with no hold table.
     #[inline]
-    pub fn unwatched(raw: usize) -> Option<Tag> {
-        NonZeroUsize::new(raw).filter(|raw| raw.get() & map::WATCHED == 0).map(Tag)
+    pub fn without_holds(raw: usize) -> Option<Tag> {
+        NonZeroUsize::new(raw).filter(|raw| raw.get() & map::HAS_HOLDS == 0).map(Tag)
     }
 
     pub fn raw(self) -> usize {

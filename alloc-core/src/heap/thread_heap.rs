@@ -50,7 +50,7 @@ impl Bins {
         &self.by_class[class]
     }
 
-    /// Whether a raw tag names one of these bins, and its span is not watched.
+    /// Whether a raw tag names one of these bins, and its span has no hold table.
     #[inline(always)]
     pub fn are_named_by(&self, tag: usize) -> bool {
         tag.wrapping_sub(ptr::from_ref(self).addr()) < size_of::<Self>()
@@ -151,7 +151,7 @@ impl ThreadHeap {
     fn fill_and_pop(&self, class: usize, refill: Refill) -> Option<Refill> {
         let bin = &self.bins.by_class[class];
         if class >= SHORT_CLASSES && bin.limit.get() == 0 {
-            // A block that is popped leaves room for itself, which this bin has not earned.
+            // A pop would leave room for one block in the bin, whose limit is zero, so the block bypasses it.
             debug_assert!(refill.first.next().is_none());
             bin.add_to_balance(1);
             return Some(refill);
@@ -173,13 +173,15 @@ impl ThreadHeap {
     #[inline(never)]
     fn grow_and_pop(&self, class: usize) -> Option<Refill> {
         let (bin, tag) = (&self.bins.by_class[class], self.tag(class));
-        // An array loses little by a loan. A short block has one only in place of new memory, and then goes on with it.
+        // A loan wastes little of an array, so it comes first. A short class borrows only to keep the heap from growing,
+        // but once it has a lender it goes on borrowing.
         let prefers_loan = class >= SHORT_CLASSES || bin.lender.take() != 0;
         if prefers_loan && let Some(borrowed) = self.borrow(class) {
             return Some(borrowed);
         }
         let serial: usize = bin.spans_begun.replace(bin.spans_begun.get().wrapping_add(1)).into();
-        // Many a thread uses only a page of such a span, and its bin then keeps all of it, so the rest must not be resident.
+        // A thread often uses only one page of its first spans of a class. They are cut from untouched memory, so that
+        // the other pages cost nothing.
         let is_new_to_class = class < SHORT_CLASSES && serial < 2 && !self.links.is_early();
         let cached = if is_new_to_class { Err(SLICE) } else { self.backing.begin_cached_span(tag, serial) };
         let length = match cached {

@@ -74,7 +74,7 @@ fn first_span_in(range: Extent) -> Option<SpanInfo> {
 
 fn span_state(span: &Span) -> SpanState {
     match span.state() {
-        State::Clean | State::Dirty | State::Held | State::InTransit => SpanState::Free,
+        State::Clean | State::Dirty | State::LargeOnly | State::InTransit => SpanState::Free,
         State::Small => SpanState::Small,
         State::Large => SpanState::Large,
         State::Pool => SpanState::Pool,

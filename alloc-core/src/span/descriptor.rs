@@ -1,6 +1,6 @@
 //! What is known about one span. Descriptors lie out of line, where no key reaches.
 
-use super::Watch;
+use super::HoldTable;
 use super::free_bitmap::FreeBitmap;
 use crate::os::Extent;
 use crate::os::numa::Node;
@@ -17,8 +17,8 @@ pub enum State {
     Clean,
     /// Free, and perhaps resident.
     Dirty,
-    /// Free, and under a hold that allows only large blocks there.
-    Held,
+    /// Free, and still under a region with a remote key, which may open only large blocks.
+    LargeOnly,
     Small,
     Large,
     /// Its blocks are the holder's to hand out.
@@ -33,7 +33,7 @@ pub enum State {
 
 impl State {
     pub const fn is_free(self) -> bool {
-        matches!(self, State::Clean | State::Dirty | State::Held)
+        matches!(self, State::Clean | State::Dirty | State::LargeOnly)
     }
 
     /// The node under which a free span is filed. Clean pages lie nowhere, and a warm registration outweighs a node.
@@ -103,7 +103,7 @@ pub struct Span {
     /// It belongs to whoever has the span, or is under the store's lock.
     pub(super) leftovers: Cell<Leftovers>,
     /// Acquire and release publish the table.
-    watch: AtomicPtr<Watch>,
+    holds: AtomicPtr<HoldTable>,
     /// Where the last block ends. The rest of the span is never touched.
     block_end: AtomicUsize,
     /// Under its thread heap's lock while cached; under the store's lock while free or waiting.
@@ -207,7 +207,7 @@ impl Span {
 
     /// Under the store's lock, as is the next.
     pub(super) fn is_blocked(&self) -> bool {
-        matches!(self.state(), State::Dirty | State::Held) && self.fate.get() == Fate::Blocked
+        matches!(self.state(), State::Dirty | State::LargeOnly) && self.fate.get() == Fate::Blocked
     }
 
     /// Whether it would merge with such a free span beside it.
@@ -277,13 +277,13 @@ impl Span {
 
     /// Which small blocks the holder must hear of.
     #[inline]
-    pub fn watch(&self) -> Option<&'static Watch> {
+    pub fn holds(&self) -> Option<&'static HoldTable> {
         // SAFETY: null, or a table in metadata.
-        unsafe { self.watch.load(Acquire).as_ref() }
+        unsafe { self.holds.load(Acquire).as_ref() }
     }
 
     /// Under the store's lock.
-    pub(super) fn set_watch(&self, watch: Option<&'static Watch>) {
-        self.watch.store(watch.map_or(ptr::null_mut(), |watch| ptr::from_ref(watch).cast_mut()), Release);
+    pub(super) fn set_holds(&self, holds: Option<&'static HoldTable>) {
+        self.holds.store(holds.map_or(ptr::null_mut(), |holds| ptr::from_ref(holds).cast_mut()), Release);
     }
 }

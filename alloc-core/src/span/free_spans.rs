@@ -83,9 +83,9 @@ impl FreeSpans {
             .take_while(move |span| state.index_node(span.node.get()) == node)
     }
 
-    /// The dirty spans, the held ones, and then the clean ones.
+    /// The dirty spans, the large-only ones, and then the clean ones.
     pub fn all(&self) -> impl Iterator<Item = &'static Span> {
-        [State::Dirty, State::Held, State::Clean].into_iter().flat_map(|state| {
+        [State::Dirty, State::LargeOnly, State::Clean].into_iter().flat_map(|state| {
             let mut cursor = self.by_size[state as usize].back();
             core::iter::from_fn(move || cursor.clone_pointer().inspect(|_| cursor.move_prev()))
         })
@@ -103,7 +103,7 @@ impl FreeSpans {
         self.bytes_by_state[State::Clean as usize]
     }
 
-    pub fn held_bytes(&self) -> usize {
-        self.bytes_by_state[State::Held as usize]
+    pub fn large_only_bytes(&self) -> usize {
+        self.bytes_by_state[State::LargeOnly as usize]
     }
 }

@@ -2,7 +2,7 @@
 
 use super::policy::Policy;
 use super::store::{self, Store};
-use super::{Span, State, Watch, map};
+use super::{HoldTable, Span, State, map};
 use crate::os::meta::Slab;
 use crate::os::{Extent, Isolated, SLICE};
 use once_cell::race::OnceRef;
@@ -37,10 +37,10 @@ pub struct Holder {
 
 struct Holds {
     holder: OnceRef<'static, Holder>,
-    watches: Slab<Watch>,
+    tables: Slab<HoldTable>,
 }
 
-static HOLDS: Isolated<Holds> = Isolated(Holds { holder: OnceRef::new(), watches: Slab::new() });
+static HOLDS: Isolated<Holds> = Isolated(Holds { holder: OnceRef::new(), tables: Slab::new() });
 
 /// Call this before the first hold.
 pub fn install(holder: &'static Holder) {
@@ -99,7 +99,7 @@ pub(super) fn is_idle() -> bool {
 pub fn try_hold(span: &Span, address: usize) -> bool {
     if span.block_size() != 0 {
         // Under the lock the tag is marked before the table shows, so the table implies the mark.
-        return span.watch().map(|watch| watch.held.insert(span.block_index(address))).is_some();
+        return span.holds().map(|holds| holds.held.insert(span.block_index(address))).is_some();
     }
     if !span.is_held() {
         span.set_held(true);
@@ -115,14 +115,14 @@ pub fn hold(range: Extent) -> bool {
     let mut spare = None;
     while let Some(stopped_at) = hold_while_equipped(&store::lock(), rest, &mut spare) {
         rest.start = stopped_at;
-        spare = HOLDS.watches.take();
+        spare = HOLDS.tables.take();
         if spare.is_none() {
             return false;
         }
     }
     if let Some(unused) = spare {
         // SAFETY: taken above, and attached to no span.
-        unsafe { HOLDS.watches.put(unused) };
+        unsafe { HOLDS.tables.put(unused) };
     }
     true
 }
@@ -135,16 +135,16 @@ pub fn hold_beyond_free(range: Extent) -> bool {
 }
 
 /// Stops at the first span that needs a table when there is no `spare`.
-fn hold_while_equipped(store: &Store, range: Extent, spare: &mut Option<&'static Watch>) -> Option<usize> {
+fn hold_while_equipped(store: &Store, range: Extent, spare: &mut Option<&'static HoldTable>) -> Option<usize> {
     for span in store.spans_in(range) {
         let part = range.clip(span.extent());
         match span.state() {
             State::Large => span.set_held(true),
             State::Small => {
-                let Some(watch) = span.watch().or_else(|| spare.take()) else { return Some(part.start) };
-                span.blocks_in(part).for_each(|block| watch.held.insert(block));
-                map::mark_watched(span);
-                span.set_watch(Some(watch));
+                let Some(holds) = span.holds().or_else(|| spare.take()) else { return Some(part.start) };
+                span.blocks_in(part).for_each(|block| holds.held.insert(block));
+                map::mark_holds(span);
+                span.set_holds(Some(holds));
             }
             _ => {}
         }
@@ -153,12 +153,12 @@ fn hold_while_equipped(store: &Store, range: Extent, spare: &mut Option<&'static
 }
 
 /// Takes the table off a span that has no block in use. Under the store's lock.
-pub(super) fn drop_watch(span: &Span) {
-    if let Some(watch) = span.watch() {
-        debug_assert!(watch.waiting.is_empty());
-        span.set_watch(None);
-        watch.held.clear();
+pub(super) fn drop_table(span: &Span) {
+    if let Some(holds) = span.holds() {
+        debug_assert!(holds.waiting.is_empty());
+        span.set_holds(None);
+        holds.held.clear();
         // SAFETY: it came from this slab, and the span was its only user.
-        unsafe { HOLDS.watches.put(watch) };
+        unsafe { HOLDS.tables.put(holds) };
     }
 }

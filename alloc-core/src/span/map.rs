@@ -12,8 +12,8 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize};
 
-/// The bit of a tag that says that the span has a [`Watch`](super::Watch). The heap owns the others.
-pub const WATCHED: usize = 1 << 63;
+/// The bit of a tag that says that the span has a [`HoldTable`](super::HoldTable). The heap owns the others.
+pub const HAS_HOLDS: usize = 1 << 63;
 
 /// The bit that marks a pool's tag. Every other tag is an aligned address.
 const POOLED: usize = 1;
@@ -38,7 +38,7 @@ impl PoolTag {
 
 #[repr(C)]
 struct Leaf {
-    /// Relaxed: a tag is set before its blocks are handed out, and watched before they are freed. For those who have no
+    /// Relaxed: a tag is set before its blocks are handed out, and marked as having holds before they are freed. For those who have no
     /// block there, release and acquire publish a pool's record.
     tags: [AtomicUsize; LEAF_SLICES],
     /// Acquire and release publish the descriptor.
@@ -149,16 +149,16 @@ pub fn clear_tag(span: &Span) {
     each_tag(span, |entry| entry.store(0, Relaxed));
 }
 
-/// Keeps the [`WATCHED`] bit, which another thread may set meanwhile.
+/// Keeps the [`HAS_HOLDS`] bit, which another thread may set meanwhile.
 pub fn set_tag(span: &Span, tag: usize) {
     each_tag(span, |entry| {
-        let _ = entry.fetch_update(Relaxed, Relaxed, |old| Some(old & WATCHED | tag));
+        let _ = entry.fetch_update(Relaxed, Relaxed, |old| Some(old & HAS_HOLDS | tag));
     });
 }
 
-pub(super) fn mark_watched(span: &Span) {
+pub(super) fn mark_holds(span: &Span) {
     each_tag(span, |entry| {
-        entry.fetch_or(WATCHED, Relaxed);
+        entry.fetch_or(HAS_HOLDS, Relaxed);
     });
 }
 

@@ -9,6 +9,7 @@ mod descriptor;
 mod free_bitmap;
 mod free_spans;
 mod grow;
+mod hold_table;
 pub mod holder;
 pub mod huge_pages;
 pub mod map;
@@ -24,15 +25,14 @@ pub mod store;
 pub(crate) mod take;
 mod validate;
 pub mod waiting;
-mod watch;
 
 pub use descriptor::{QueueAdapter, Span, SpanQueue, State};
 pub use free_bitmap::FreeBitmap;
 pub(crate) use grow::map_off_heap;
+pub use hold_table::{HoldTable, MAX_BLOCKS};
 pub use holder::Holder;
 pub use request::Purpose;
 pub(crate) use request::{Placement, Request};
-pub use watch::{MAX_BLOCKS, Watch};
 
 /// From this size a new block gets room to grow behind it, and moves without being copied.
 /// It is the size from which glibc always maps a block by itself.

@@ -85,7 +85,8 @@ fn note_length(length: usize) -> bool {
     arrives_unplaced(length)
 }
 
-/// Blocks that were given a huge block's pages may never touch them, so they may have at most half of what is resident.
+/// Smaller blocks that reuse a huge block's pages may never touch them, and glibc would have unmapped those pages. So a
+/// huge block is kept only while such inherited pages are under half of the resident memory.
 fn may_keep_huge(span: &Span) -> bool {
     let inherited = store::lock().inherited_beside(span);
     inherited == 0 || 2 * inherited + span.len() <= touched::resident_bytes()

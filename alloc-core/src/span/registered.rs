@@ -38,7 +38,7 @@ pub fn take(size: usize, alignment: usize, request: &Request) -> Option<(Taken, 
         place.len() >= size
             && place.start.is_multiple_of(alignment)
             && search::is_free(span_at(place), request)
-            && store.spans_in(span_at(place)).all(|span| span.state() == State::Held || span.is_held())
+            && store.spans_in(span_at(place)).all(|span| span.state() == State::LargeOnly || span.is_held())
     };
     let place = *store.registered.blocks.iter().filter(is_usable).min_by_key(|place| place.len())?;
     let taken = store.hand_out(span_at(&place), request);

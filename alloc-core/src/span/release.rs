@@ -42,11 +42,11 @@ impl Store {
 
     /// The most that the store itself keeps.
     fn bound(&self, policy: &Policy) -> usize {
-        // More than this is kept only if holes are not being reused, and they would pile up.
+        // Memory that would take the heap far past its peak lies in holes that no request fits, so it is not worth keeping.
         let reusable = (self.peak_used_bytes / 4 * 5 + 8 * MIB).saturating_sub(self.used_bytes());
-        // More than this was mostly never touched. Reusing it would fault in new pages while resident ones lie free.
+        // Free memory beyond what the process has resident was never touched, so reusing it saves no page fault.
         let scratch = (2 * self.longest_freed).max(8 * MIB);
-        let warm = self.resident_bytes.saturating_add(self.free.held_bytes() + self.used_bytes() / 2 + scratch);
+        let warm = self.resident_bytes.saturating_add(self.free.large_only_bytes() + self.used_bytes() / 2 + scratch);
         let own_bound = if policy.follows_heap { reusable.min(warm) } else { usize::MAX };
         policy.keep.saturating_sub(self.granted_bytes).min(own_bound)
     }
@@ -159,7 +159,7 @@ fn release_surplus() -> usize {
             store.give_with_fate(kept, state, fate, policy.now);
         });
     }
-    // Too low a figure only brings on another reading.
+    // If this estimate is too low, the next release comes early, and reads the true figure.
     let mut store = store::lock();
     let resident = store.resident_bytes.saturating_sub(released);
     store.resident_bytes = resident;

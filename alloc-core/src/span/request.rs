@@ -48,9 +48,9 @@ impl Request {
     /// The states of resident memory that it may take, best first.
     pub(super) fn resident_states(&self) -> &'static [State] {
         match (self.purpose, self.placement) {
-            (Purpose::Large, Placement::Unplaced) => &[State::Held],
+            (Purpose::Large, Placement::Unplaced) => &[State::LargeOnly],
             (_, Placement::Unplaced) => &[],
-            (Purpose::Large, _) => &[State::Held, State::Dirty],
+            (Purpose::Large, _) => &[State::LargeOnly, State::Dirty],
             _ => &[State::Dirty],
         }
     }
@@ -59,7 +59,7 @@ impl Request {
         match (span.state(), self.placement) {
             (State::Clean, _) | (State::Dirty, Placement::Anywhere) => true,
             (State::Dirty, Placement::Local) => span.node.get() == self.node,
-            (State::Held, _) => self.purpose == Purpose::Large,
+            (State::LargeOnly, _) => self.purpose == Purpose::Large,
             _ => false,
         }
     }

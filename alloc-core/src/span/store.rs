@@ -171,7 +171,7 @@ impl Store {
             if source.state() != State::Clean {
                 dirty = Some(part.hull(dirty.unwrap_or(part)));
             }
-            held |= source.state() == State::Held || source.is_held();
+            held |= source.state() == State::LargeOnly || source.is_held();
             leftovers = leftovers.max(source.leftovers.get());
             if part == whole {
                 self.free.remove(source);
@@ -252,7 +252,7 @@ impl Store {
         dirty
     }
 
-    /// Takes back a span in which no block is in use, as dirty or held memory to be kept for a while.
+    /// Takes back a span in which no block is in use, as free memory to be kept for a while.
     pub fn give(&mut self, span: &'static Span, state: State, now: u64) -> &'static Span {
         self.give_with_fate(span, state, Fate::Kept, now)
     }
@@ -260,10 +260,10 @@ impl Store {
     /// Takes back a span, merges it with its like on both sides, and returns the result.
     pub(super) fn give_with_fate(&mut self, span: &'static Span, state: State, fate: Fate, now: u64) -> &'static Span {
         debug_assert!(state.is_free() && !span.state().is_free() && !span.is_queued());
-        if span.block_size() != 0 || span.watch().is_some() {
+        if span.block_size() != 0 || span.holds().is_some() {
             map::clear_tag(span);
             span.set_block_size(0);
-            holder::drop_watch(span);
+            holder::drop_table(span);
         }
         self.inherited_bytes -= span.inherited.take();
         span.is_from_huge.set(span.history.get().was_huge);

@@ -11,7 +11,7 @@ impl Store {
         let (mut clean_bytes, mut bytes) = (0, [0; 3]);
         for span in self.free.all() {
             let (state, extent) = (span.state(), span.extent());
-            assert!(state.is_free() && span.block_size() == 0 && span.watch().is_none(), "{extent:x?} is in use");
+            assert!(state.is_free() && span.block_size() == 0 && span.holds().is_none(), "{extent:x?} is in use");
             assert_eq!(span.is_queued(), state != State::Clean, "only resident spans are queued by age");
             for slice in [extent.start, (extent.start + extent.len() / 2) & !(SLICE - 1), extent.end - SLICE] {
                 assert!(map::span_at(slice).is_some_and(|found| core::ptr::eq(found, span)), "{slice:#x} is mismapped");

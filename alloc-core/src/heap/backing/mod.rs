@@ -45,7 +45,7 @@ pub struct Backing {
     stale_classes: [AtomicU64; CLASS_COUNT.div_ceil(64)],
     has_grant: AtomicBool,
     /// In a forked child that lacks some of the parent's pages: no list of this heap's may be followed again.
-    is_abandoned: AtomicBool,
+    is_lost: AtomicBool,
     /// How many cached spans the thread has reused.
     hits: AtomicUsize,
     shelf: Shelf,
@@ -88,12 +88,12 @@ impl Backing {
         self.spans.across_fork(phase);
     }
 
-    pub fn abandon(&self) {
-        self.is_abandoned.store(true, Relaxed);
+    pub fn mark_lost(&self) {
+        self.is_lost.store(true, Relaxed);
     }
 
-    pub fn is_abandoned(&self) -> bool {
-        self.is_abandoned.load(Relaxed)
+    pub fn is_lost(&self) -> bool {
+        self.is_lost.load(Relaxed)
     }
 
     /// At most `most` free blocks from the heap's own spans, after taking back a chain of others.
@@ -136,7 +136,7 @@ impl Backing {
 
     /// Takes over some of another heap's spans that have room, and takes blocks from them.
     pub fn take_over(&self, donor: &Backing, has_thread: bool, tag: Tag) -> Option<Refill> {
-        if !donor.uses(tag.class()) || donor.is_abandoned() {
+        if !donor.uses(tag.class()) || donor.is_lost() {
             return None;
         }
         let mut spans = self.spans.lock();
@@ -163,7 +163,7 @@ impl Backing {
     /// For a thread that has found an inbox too full. No lock may be held.
     #[cold]
     pub fn empty_inbox(&self, tag: Tag) {
-        if !self.is_abandoned() {
+        if !self.is_lost() {
             let mut spans = self.spans.lock();
             spans.visits += 1;
             spans.take_back(tag, self.inbox(tag.class()).take().map(|(first, _)| first));
@@ -232,7 +232,7 @@ impl Backing {
     /// Empties the inboxes, and gives cached spans to the store. `tag` names the heap's bin for a class. No lock may be held.
     pub fn visit(&self, eviction: Eviction, policy: &Policy, tag: impl Fn(usize) -> Tag) {
         let has_mail = || self.classes_in_use().any(|class| !self.inbox(class).is_empty());
-        if self.is_abandoned() || !(self.has_grant.load(Relaxed) || has_mail() || !self.shelf.is_empty()) {
+        if self.is_lost() || !(self.has_grant.load(Relaxed) || has_mail() || !self.shelf.is_empty()) {
             return;
         }
         let mut spans = self.spans.lock();
@@ -266,7 +266,7 @@ impl Backing {
     }
 
     pub fn cached_bytes(&self) -> usize {
-        if self.has_grant.load(Relaxed) && !self.is_abandoned() {
+        if self.has_grant.load(Relaxed) && !self.is_lost() {
             self.spans.lock().cache.bytes() + self.shelf.bytes()
         } else {
             0
@@ -278,7 +278,7 @@ impl Backing {
     }
 
     pub fn validate(&self, tag: impl Fn(usize) -> Tag) {
-        if !self.is_abandoned() {
+        if !self.is_lost() {
             let spans = self.spans.lock();
             self.classes_in_use().for_each(|class| spans.lists.validate(tag(class)));
             spans.cache.validate();
@@ -317,11 +317,11 @@ impl Spans {
 
     #[inline(never)]
     fn retire(&mut self, span: &'static Span) {
-        if span.watch().is_none() {
+        if span.holds().is_none() {
             span_cache::stamp(span, clock::coarse());
             return self.cache.put(span);
         }
-        // Only the store takes a watch off.
+        // Only the store takes a hold table off.
         let (policy, mut store) = (Policy::current(), store::lock());
         store.give(span, State::Dirty, policy.now);
         store.report_surplus(&policy);

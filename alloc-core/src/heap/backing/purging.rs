@@ -41,7 +41,7 @@ impl Backing {
         let mut looks = if stock.free_blocks * CLASSES[class].size as usize >= WORTHWHILE { stock.spans } else { 0 };
         let taken = core::iter::from_fn(|| self.spans.lock().lists.take_to_purge(class, &mut looks));
         let purge_one = |(span, blocks): (&'static Span, FreeBitmap)| {
-            // SAFETY: the blocks are out of the span, and a span with a foreign region has a watch.
+            // SAFETY: the blocks are out of the span, and a span with a foreign region has a hold table.
             let discarded = unsafe { purge.discard(span, &blocks) };
             // Another heap may take the span over meanwhile, but only under its owner's lock.
             let owner = || Tag::at(span.start()).expect("the span has blocks in use");

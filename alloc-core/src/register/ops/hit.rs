@@ -27,10 +27,10 @@ pub(super) fn try_large(domain: &Domain, start: usize, length: usize, access_bit
 /// The usual hit in a small block: one that is held already.
 #[inline(always)]
 pub(super) fn try_small(domain: &Domain, span: &Span, start: usize, length: usize, access_bits: u32) -> Option<Lease> {
-    let (watch, index) = (span.watch()?, span.block_index(start));
+    let (holds, index) = (span.holds()?, span.block_index(start));
     let (block, range) = (span.block(index), Extent { start, end: start.wrapping_add(length) });
     let region = domain.by_hash.candidates(block.start).next().filter(|region| region.belongs_to(domain))?;
-    let thread = ThreadSlot::current().filter(|_| watch.held.contains(index) && range.end <= block.end)?;
+    let thread = ThreadSlot::current().filter(|_| holds.held.contains(index) && range.end <= block.end)?;
     try_region(domain, thread, region, range, access_bits, || region.gate.admits(thread.user())).or_retract(thread)
 }
 

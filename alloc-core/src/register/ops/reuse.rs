@@ -117,7 +117,7 @@ fn judge(registry: &Registry, freed: Freed, extent: Extent) -> Verdict {
                 && registry.slot_leased_regions(possible_users(registry, extent), extent).next().is_some())
     };
     match verdict.unwrap_or(Verdict::Reuse) {
-        verdict if verdict == Verdict::Wait || freed == Freed::HeldSpan || !is_leased() => verdict,
+        verdict if verdict == Verdict::Wait || freed == Freed::LargeOnlySpan || !is_leased() => verdict,
         _ => Verdict::Wait,
     }
 }

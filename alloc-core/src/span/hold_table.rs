@@ -51,7 +51,7 @@ impl BlockSet {
 }
 
 #[derive(Default)]
-pub struct Watch {
+pub struct HoldTable {
     /// Blocks whose `free` goes to the holder.
     pub held: BlockSet,
     /// Blocks that were freed, and that the holder has not let go. They are also in `held`.
