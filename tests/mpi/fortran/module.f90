@@ -163,7 +163,7 @@ contains
     integer(c_int8_t), pointer, contiguous :: bytes(:)
     integer(c_int) :: fd
     integer(c_int64_t) :: offset
-    call expect(rdmalloc_domain_open(rdmalloc_backend(reg=c_funloc(reg), dereg=c_funloc(dereg)), c_null_ptr, &
+    call expect(rdmalloc_domain_open(rdmalloc_backend(reg=c_funloc(reg), dereg=c_funloc(dereg)), c_loc(context), &
                                      domain=second) == 0, 'a second domain')
     call expect(rdmalloc_pool_open(domain, rdmalloc_pool_options(flags=RDMALLOC_POOL_SHARED + RDMALLOC_POOL_ON_NODE), &
                                    pool) == 0, 'a shared pool')
