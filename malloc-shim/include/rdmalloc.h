@@ -206,7 +206,8 @@ int rdmalloc_retire(const void *addr, size_t length);
 /* For an owner that frees without disowning, as CUDA's users do. It writes a number that is the same throughout the
  * allocation at addr, and that no other allocation in the range has had: CU_POINTER_ATTRIBUTE_BUFFER_ID. It returns 0,
  * or a positive errno value with which the acquire fails. Each acquire calls it, a miss several times, on the caller's
- * thread and with no lock held; several threads may at once. A region made under another number is never used again. */
+ * thread and with no lock held; several threads may at once. A region made under another number is never used again. It
+ * must return: it may not throw, longjmp or be cancelled. */
 typedef int (*rdmalloc_identity)(void *context, const void *addr, uint64_t *identity);
 
 /* rdmalloc_adopt_options.flags */
