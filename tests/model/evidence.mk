@@ -16,8 +16,9 @@ model-100m:
 soak:
 	$(EVIDENCE) rdmalloc-soak -- flat 600
 
-# With debug assertions, each trim would validate every region.
+# A build without debug assertions runs the loads that trim, and one with them the others.
 scale:
+	$(EVIDENCE) rdmalloc-soak -- scale
 	$(CARGO) run --quiet --release --package rdmalloc-soak -- scale
 
 loom:

@@ -15,7 +15,7 @@ const MOST: f64 = 20.0;
 
 type Load = (&'static str, usize, fn(usize));
 
-const LOADS: [Load; 19] = [
+const LOADS: [Load; 18] = [
     ("small blocks", 200_000, |count| churn(count, |dice| 16 + dice.below(200), |_| {})),
     ("large blocks", 5_000, |count| churn(count, |dice| 128 * KIB + dice.below(256 * KIB), |_| {})),
     ("regions on small blocks", 10_000, |count| regions(count, 256, Reuse::Revoke)),
@@ -33,9 +33,11 @@ const LOADS: [Load; 19] = [
     ("domains, past 16,384 regions", 400, domains_among_many_regions),
     ("domains that defer", 400, deferring_domains),
     ("queries of one block", 4_000, queries),
-    ("trims among stranded regions", 400, stranded_regions),
     ("leases on one vast block", 2_000, leases_on_a_vast_block),
 ];
+
+/// With debug assertions each trim validates every region, so these are for a build without them.
+const TRIMMING_LOADS: [Load; 1] = [("trims among stranded regions", 400, stranded_regions)];
 
 fn open(reuse: Reuse, fair_share: usize) -> &'static Domain {
     open_with(&Options { reuse: Some(reuse), ..Options::default() }, fair_share, 0)
@@ -216,7 +218,7 @@ fn cost(load: fn(usize), count: usize) -> [f64; 2] {
 }
 
 pub fn run() {
-    let is_in_proportion = |(name, count, load): Load| {
+    let is_in_proportion = |&(name, count, load): &Load| {
         let (usual, tenfold) = (cost(load, count), cost(load, 10 * count));
         let [time, metadata] = [0, 1].map(|index| tenfold[index] / usual[index]);
         println!(
@@ -225,5 +227,6 @@ pub fn run() {
         );
         time <= MOST && metadata <= MOST
     };
-    assert!(!LOADS.map(is_in_proportion).contains(&false), "some costs are out of proportion");
+    let loads: &[Load] = if cfg!(debug_assertions) { &LOADS } else { &TRIMMING_LOADS };
+    assert!(loads.iter().filter(|load| !is_in_proportion(load)).count() == 0, "some costs are out of proportion");
 }
