@@ -146,7 +146,9 @@ impl Chunk {
 /// Unmaps the leaving chunks that nothing pins or leases any more. No lock may be held.
 #[inline]
 pub fn unmap_leaving() {
-    while INDEX.is_any_leaving.load(Relaxed) && !pages::is_called_back() && unmap_one() {}
+    if INDEX.is_any_leaving.load(Relaxed) && !pages::is_called_back() {
+        while unmap_one() {}
+    }
 }
 
 #[cold]
