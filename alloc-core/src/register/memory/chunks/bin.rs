@@ -23,73 +23,58 @@ pub const DEPTHS: [usize; CLASS_COUNT] = {
     depths
 };
 
-/// A block, or with no chunk, none. Its words move one at a time: a load of both at once would have to wait until the
-/// stores that wrote them had reached the cache.
+/// A block, or with no chunk, none.
 pub struct Place {
     chunk: AtomicPtr<Chunk>,
     address: AtomicUsize,
 }
 
-impl Place {
-    #[inline(always)]
-    fn get(&self) -> (*mut Chunk, usize) {
-        (self.chunk.load(Relaxed), self.address.load(Relaxed))
-    }
-
-    #[inline(always)]
-    fn set(&self, (chunk, address): (*mut Chunk, usize)) {
-        self.chunk.store(chunk, Relaxed);
-        self.address.store(address, Relaxed);
-    }
-}
-
-/// The atomics are relaxed: one thread at a time uses a bin, and only the statistics look on.
-#[repr(C, align(32))]
+/// All zeros is a bin that is full. The atomics are relaxed: one thread at a time uses a bin, and only the statistics
+/// look on.
+#[repr(C, align(16))]
 pub struct Bin {
-    /// The newest block lies here, so that an allocation has it after one load.
-    head: Place,
-    /// The first unused place for the older heads, the lowest of which is no block; and the end of those places.
+    /// The last of its places that is in use, and the last of all. The first never has a block.
     top: AtomicPtr<Place>,
-    end: AtomicPtr<Place>,
+    last: AtomicPtr<Place>,
 }
 
 impl Bin {
-    /// For a new bin.
+    /// Gives a new bin its places, which are one more than it is deep.
     pub fn equip(&self, places: &'static [Place]) {
-        self.top.store(places.as_ptr_range().start.cast_mut(), Relaxed);
-        self.end.store(places.as_ptr_range().end.cast_mut(), Relaxed);
+        self.top.store(places.as_ptr().cast_mut(), Relaxed);
+        self.last.store(places.as_ptr().wrapping_add(places.len() - 1).cast_mut(), Relaxed);
     }
 
     pub fn room(&self) -> usize {
-        (self.end.load(Relaxed).addr() - self.top.load(Relaxed).addr()) / size_of::<Place>()
+        (self.last.load(Relaxed).addr() - self.top.load(Relaxed).addr()) / size_of::<Place>()
     }
 
     /// # Safety
-    /// No other thread pushes or pops meanwhile.
+    /// It is equipped, and no other thread pushes or pops meanwhile.
     #[inline(always)]
     pub unsafe fn pop(&self) -> Option<Block> {
-        let (chunk, address) = self.head.get();
-        // SAFETY: chunks live for good, and the push of this one has filled the place below the top.
-        let (chunk, top) = unsafe { (chunk.as_ref()?, self.top.load(Relaxed).sub(1)) };
-        // SAFETY: as above.
-        self.head.set(unsafe { &*top }.get());
-        self.top.store(top, Relaxed);
-        Some(Block { chunk, address })
+        let top = self.top.load(Relaxed);
+        // SAFETY: the top is one of its places, and has null or a chunk, which lives for good.
+        let block =
+            unsafe { Block { chunk: (*top).chunk.load(Relaxed).as_ref()?, address: (*top).address.load(Relaxed) } };
+        self.top.store(top.wrapping_sub(1), Relaxed);
+        Some(block)
     }
 
     /// False if it is full.
     ///
     /// # Safety
-    /// As for [`pop`](Self::pop).
+    /// No other thread pushes or pops meanwhile.
     #[inline(always)]
     pub unsafe fn push(&self, block: Block) -> bool {
         let top = self.top.load(Relaxed);
-        if top == self.end.load(Relaxed) {
+        if top == self.last.load(Relaxed) {
             return false;
         }
-        // SAFETY: below the end, the top is one of the bin's places.
-        unsafe { &*top }.set(self.head.get());
-        self.head.set((ptr::from_ref(block.chunk).cast_mut(), block.address));
+        // SAFETY: the top is not the last of its places.
+        let place = unsafe { &*top.add(1) };
+        place.chunk.store(ptr::from_ref(block.chunk).cast_mut(), Relaxed);
+        place.address.store(block.address, Relaxed);
         self.top.store(top.wrapping_add(1), Relaxed);
         true
     }

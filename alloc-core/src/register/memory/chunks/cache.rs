@@ -5,7 +5,7 @@
 //! atomic instruction. Everything else happens under the pool's lock, where an owner also opens its cache again.
 
 use super::bin::{Bin, DEPTHS, Place};
-use super::chunk::{Block, Mark};
+use super::chunk::{Block, Mark, MarkCell};
 use super::classes::CLASS_COUNT;
 use super::shape;
 use super::stock::Stock;
@@ -21,10 +21,10 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 /// Threads beyond this many at a time take the pool's lock for each block.
 const THREADS: usize = 1024;
 
-const ALL_DEPTHS: usize = {
+const PLACES: usize = {
     let (mut sum, mut class) = (0, 0);
     while class < CLASS_COUNT {
-        sum += DEPTHS[class];
+        sum += DEPTHS[class] + 1;
         class += 1;
     }
     sum
@@ -39,18 +39,21 @@ struct Cache {
     open_for: AtomicUsize,
     /// Release and acquire hand the bins to whoever recalls them.
     is_busy: AtomicBool,
+    /// The block that was allocated last, and its mark. Relaxed: only the owner uses them.
+    last_out: AtomicUsize,
+    last_mark: MarkCell,
     /// Shared out among the bins.
-    places: [Place; ALL_DEPTHS],
+    places: [Place; PLACES],
 }
 
 impl Cache {
     /// It may map, so no lock may be held.
     fn new() -> Option<&'static Self> {
-        // SAFETY: it has only atomics, and zeros are a bin that is both empty and full.
+        // SAFETY: it has only atomics, and zeros are a bin that is full.
         let cache = unsafe { meta::leak_zeroed::<Self>() }?;
         DEPTHS.into_iter().enumerate().fold(&cache.places[..], |rest, (class, depth)| {
-            cache.bin(Mark::in_use(Some(class))).equip(&rest[..depth]);
-            &rest[depth..]
+            cache.bin(Mark::in_use(Some(class))).equip(&rest[..=depth]);
+            &rest[depth + 1..]
         });
         Some(cache)
     }
@@ -74,7 +77,7 @@ pub struct Stacks<'a>(&'a Cache);
 impl Stacks<'_> {
     #[inline(always)]
     pub fn pop(&self, class: usize) -> Option<Block> {
-        // SAFETY: one thread at a time has the stacks.
+        // SAFETY: each class's bin is equipped, and one thread at a time has the stacks.
         unsafe { self.0.bin(Mark::in_use(Some(class))).pop() }
     }
 
@@ -83,6 +86,20 @@ impl Stacks<'_> {
     pub fn push(&self, mark: Mark, block: Block) -> bool {
         // SAFETY: as in `pop`.
         unsafe { self.0.bin(mark).push(block) }
+    }
+
+    #[inline(always)]
+    pub fn note_handing_out(&self, block: Block, mark: Mark) {
+        self.0.last_out.store(block.address, Relaxed);
+        self.0.last_mark.set(mark);
+    }
+
+    /// Returns the same mark. Three loads in a row lead to it, and the next allocation from its bin would wait for them.
+    /// For the block that went out last it is read from here instead, so that only a branch waits, which is predicted.
+    #[inline(always)]
+    pub fn recognize(&self, block: Block, mark: Mark) -> Mark {
+        let is_last_out = self.0.last_out.load(Relaxed) == block.address && self.0.last_mark.get() == mark;
+        if is_last_out { self.0.last_mark.get() } else { mark }
     }
 
     fn height(&self, class: usize) -> usize {

@@ -66,18 +66,17 @@ impl Mark {
     }
 }
 
-/// Where a block's mark is.
-#[derive(Clone, Copy)]
-pub struct MarkCell(&'static AtomicU8);
+/// A place for a mark. Relaxed: it belongs to whoever has the block.
+pub struct MarkCell(AtomicU8);
 
 impl MarkCell {
     #[inline(always)]
-    pub fn get(self) -> Mark {
+    pub fn get(&self) -> Mark {
         Mark(self.0.load(Relaxed))
     }
 
     #[inline(always)]
-    pub fn set(self, mark: Mark) {
+    pub fn set(&self, mark: Mark) {
         self.0.store(mark.0, Relaxed);
     }
 }
@@ -102,7 +101,7 @@ unsafe impl Sync for Run {}
 #[repr(C, align(64))]
 pub struct Chunk {
     /// By the low bits of an address. They number a power of two, and are enough for all the slices that it touches.
-    marks: &'static [AtomicU8],
+    marks: &'static [MarkCell],
     /// Their number less one.
     mark_mask: usize,
     pool: AtomicPtr<Pool>,
@@ -250,9 +249,9 @@ pub struct Block {
 
 impl Block {
     #[inline(always)]
-    pub(super) fn mark_cell(self) -> MarkCell {
+    pub(super) fn mark_cell(self) -> &'static MarkCell {
         // SAFETY: the mask is less than the number of marks.
-        MarkCell(unsafe { self.chunk.marks.get_unchecked((self.address / LINE) & self.chunk.mark_mask) })
+        unsafe { self.chunk.marks.get_unchecked((self.address / LINE) & self.chunk.mark_mask) }
     }
 
     #[inline(always)]

@@ -81,7 +81,9 @@ impl Pool {
     #[inline(always)]
     fn take_cached(&self, length: usize, alignment: usize) -> Option<Block> {
         let class = shape::class_for(length, alignment)?;
-        let block = self.caches.enter_own()?.pop(class)?;
+        let visit = self.caches.enter_own()?;
+        let block = visit.pop(class)?;
+        visit.note_handing_out(block, Mark::in_use(Some(class)));
         Some(block.hand_out(Some(class)))
     }
 
@@ -90,7 +92,7 @@ impl Pool {
     pub(in crate::register) fn try_free(&self, block: Block) -> bool {
         let mark = block.mark_cell();
         let Some(visit) = self.caches.enter_own() else { return false };
-        let has_room = visit.push(mark.get(), block);
+        let has_room = visit.push(visit.recognize(block, mark.get()), block);
         if has_room {
             // During the visit, as afterwards a recall may hand the block out again.
             mark.set(Mark::NONE);
