@@ -189,7 +189,8 @@ CASE(pools_in_neighbouring_ranges_keep_their_blocks_apart) {
         blocks[i] = block_of(128 << i);
     }
     EXPECT_OK(rdmalloc_set("RDMALLOC_FOREIGN_FREE", "count"));
-    free(slice + 32 * KIB);
+    void *volatile stranger = slice + 32 * KIB;
+    free(stranger);
     EXPECT_EQ(heap_stats().foreign_frees, 1);
     for (size_t i = COUNT(pools); i--;) {
         for (size_t older = 0; older <= i; older++) EXPECT_EQ(malloc_usable_size(blocks[older]), 128 << older);
