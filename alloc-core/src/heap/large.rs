@@ -115,7 +115,10 @@ fn request_for(heap: Option<&ThreadHeap>, length: usize, alignment: usize, room:
 
 fn take_span(heap: Option<&ThreadHeap>, request: &Request) -> Option<Taken> {
     take::take_resident(request).or_else(|| {
-        heap.inspect(|heap| _ = reclaim::before_growth(heap, request, None));
+        match heap {
+            Some(heap) => _ = reclaim::before_growth(heap, request, None),
+            None => reclaim::before_growth_without_heap(request),
+        }
         reclaim::take_any(heap, request)
     })
 }

@@ -76,10 +76,22 @@ pub fn before_growth(own: &ThreadHeap, request: &Request, tag: Option<Tag>) -> O
     // A request short enough to be cached is probably one of several work arrays, whose other spans the thread still needs.
     let will_be_cached = request.length <= span_cache::MAX_LENGTH && request.purpose != Purpose::Pool;
     own.visit(if will_be_cached { Eviction::Unused } else { Eviction::All }, &policy);
+    // The first visit only marks a heap's spans, and this request would add to the peak meanwhile. So a long one visits
+    // twice, unless its thread has been robbed itself: two busy threads would go on taking each other's arrays.
+    let visits = if request.length >= MIB && !own.backing.has_had_loss() { 2 } else { 1 };
     next_in_turn(bytes / GROWTH_FOR_A_VISIT).filter(|&other| !ptr::eq(other, own)).find_map(|other| {
-        other.visit(Eviction::Spare, &policy);
+        (0..visits).for_each(|_| other.visit(Eviction::Spare, &policy));
         take_over(other)
     })
+}
+
+/// The same for a large block, in a thread that has no heap and so cannot be robbed in turn.
+#[cold]
+pub fn before_growth_without_heap(request: &Request) {
+    let policy = Policy::current();
+    for other in next_in_turn(request.length / GROWTH_FOR_A_VISIT) {
+        (0..2).for_each(|_| other.visit(Eviction::Spare, &policy));
+    }
 }
 
 /// For a thread whose cache was refused a grant: other threads may have grants that they do not use.

@@ -22,7 +22,9 @@ pub unsafe fn reallocate(pointer: *mut u8, size: usize, alignment: usize) -> *mu
         return unsafe { reallocate_large(pointer, size, alignment) };
     };
     let usable = CLASSES[tag.class()].size as usize;
-    if fits(pointer, usable, size, alignment) && size.max(alignment).max(MIN_ALIGNMENT) * 2 >= usable {
+    // A block that is shrunk to fit moves, unless that would save little.
+    let least = if usable > PAGE { usable / 4 * 3 } else { usable / 2 };
+    if fits(pointer, usable, size, alignment) && size.max(alignment).max(MIN_ALIGNMENT) >= least {
         return pointer;
     }
     // SAFETY: the caller's promise.

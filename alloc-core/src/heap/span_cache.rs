@@ -56,6 +56,10 @@ impl SpanCache {
         self.bytes > self.grant
     }
 
+    pub fn has_had_loss(&self) -> bool {
+        self.hits_at_loss.is_some()
+    }
+
     pub fn note_loss(&mut self, hits: usize) {
         self.hits_at_loss = NonZeroUsize::new(hits + 1);
         self.earned = self.earned.min(self.bytes);

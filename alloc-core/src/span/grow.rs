@@ -1,12 +1,12 @@
 //! Maps more memory, and chooses where.
 //!
 //! The kernel packs mappings downward, so none could grow in place. The heap instead picks addresses
-//! in two empty stretches of the address space, and goes upward: one for huge blocks, each with a gap
-//! behind it, and one for all else. Nothing is reserved, so `ulimit -v` counts only what is in use.
+//! in empty stretches of the address space, and goes upward. Nothing is reserved, so `ulimit -v` counts only what is in
+//! use.
 
 use super::search::{self, Found};
 use super::store::{self, Store, Taken};
-use super::{HUGE, Placement, Purpose, Request, Span, State, decay, holder, huge_pages, map, policy, take};
+use super::{HUGE, LONG, Placement, Purpose, Request, Span, State, decay, holder, huge_pages, map, policy, take};
 use crate::os::pages::{self, HUGE_PAGE};
 use crate::os::radix::{ADDRESS_LIMIT, LEAF_REACH};
 use crate::os::{Extent, Guard, Isolated, MIB, SLICE};
@@ -20,11 +20,25 @@ struct Stretch {
     cursor: AtomicUsize,
 }
 
-/// The general stretch, then the one for huge blocks.
-static STRETCHES: Isolated<[Stretch; 2]> =
-    Isolated([const { Stretch { base: AtomicUsize::new(0), cursor: AtomicUsize::new(0) } }; 2]);
+/// In the order of their addresses.
+static STRETCHES: Isolated<[Stretch; 3]> =
+    Isolated([const { Stretch { base: AtomicUsize::new(0), cursor: AtomicUsize::new(0) } }; _]);
+const GENERAL: usize = 0;
+/// For long blocks in a process that registers memory. A region may keep their pages after `free`, and those are of use
+/// to a longer block only if nothing short lies behind them.
+const FOR_LONG: usize = 1;
+/// For huge blocks, each with a gap behind it.
+const FOR_HUGE: usize = 2;
 
-/// Where the latest huge block ends if it reused memory of the general stretch, or else zero. Relaxed: it is a hint.
+pub(super) fn is_for_long_stretch(length: usize) -> bool {
+    (LONG..HUGE).contains(&length) && holder::get().is_some()
+}
+
+pub(super) fn is_in_long_stretch(address: usize) -> bool {
+    (STRETCHES[FOR_LONG].base.load(Relaxed)..STRETCHES[FOR_HUGE].base.load(Relaxed)).contains(&address)
+}
+
+/// Where the latest huge block ends if it reused memory of another stretch, or else zero. Relaxed: it is a hint.
 static LATEST_HUGE_END: Isolated<AtomicUsize> = Isolated(AtomicUsize::new(0));
 
 /// Places the stretches in the middle of the address space, whose size a stack address tells. They
@@ -36,11 +50,13 @@ fn choose_stretches() {
     let scatter = random % (top / 16);
     // The general stretch starts early in a leaf of the address map, so that most heaps stay in that one.
     let general = (top / 8 * 3 + scatter).next_multiple_of(LEAF_REACH) + random % (LEAF_REACH / 16);
-    for (index, (stretch, base)) in STRETCHES.iter().zip([general, top / 2 + scatter]).enumerate() {
+    for (index, (stretch, base)) in
+        STRETCHES.iter().zip([general, top / 16 * 7 + scatter, top / 2 + scatter]).enumerate()
+    {
         // The first mapping is then too short for a huge page, which a small process does not want.
         let base = base.next_multiple_of(HUGE_PAGE) + HUGE_PAGE / 2;
         if stretch.base.compare_exchange(0, base, Relaxed, Relaxed).is_ok() {
-            if index == 0 {
+            if index == GENERAL {
                 map::choose_home(base);
             }
             stretch.cursor.store(base, Relaxed);
@@ -78,7 +94,8 @@ fn find_vacancy(mut start: usize, room: usize, alignment: usize) -> Option<usize
 fn sizes_at(start: usize, length: usize, mapped: usize) -> [Extent; 2] {
     /// Even when it is rounded up, such a mapping does not count as huge.
     const MOST_AHEAD: usize = HUGE - 2 * HUGE_PAGE;
-    let ample = if length >= HUGE { length } else { length.max((mapped / 4).min(MOST_AHEAD)) };
+    let ample =
+        if length >= HUGE || is_in_long_stretch(start) { length } else { length.max((mapped / 4).min(MOST_AHEAD)) };
     [Extent { start, end: (start + ample).next_multiple_of(HUGE_PAGE) }, Extent::at(start, length)]
 }
 
@@ -113,7 +130,11 @@ fn map_elsewhere(length: usize, alignment: usize, tries: usize) -> Option<Extent
 pub(super) fn map_anywhere(length: usize, alignment: usize) -> Option<Extent> {
     const TRIES: usize = 3;
     let is_huge = length >= HUGE;
-    let stretch = &STRETCHES[usize::from(is_huge)];
+    let stretch = &STRETCHES[match length {
+        HUGE.. => FOR_HUGE,
+        _ if is_for_long_stretch(length) => FOR_LONG,
+        _ => GENERAL,
+    }];
     if stretch.cursor.load(Relaxed) == 0 {
         choose_stretches();
     }
@@ -162,10 +183,10 @@ fn adopt(mapping: Extent) -> Option<Guard<'static, Store>> {
 }
 
 pub(super) fn note_huge_block(range: Extent) {
-    LATEST_HUGE_END.store(if range.end < STRETCHES[1].base.load(Relaxed) { range.end } else { 0 }, Relaxed);
+    LATEST_HUGE_END.store(if range.end < STRETCHES[FOR_HUGE].base.load(Relaxed) { range.end } else { 0 }, Relaxed);
 }
 
-/// A huge block follows one that lies in the general stretch. When both are freed, one larger block can then reuse
+/// A huge block follows one that lies in another stretch. When both are freed, one larger block can then reuse
 /// them, which matters where registrations keep their pages from being released.
 fn behind_latest_huge(request: &Request) -> Option<Found> {
     let latest = Some(LATEST_HUGE_END.load(Relaxed)).filter(|&end| end != 0 && request.length >= HUGE)?;

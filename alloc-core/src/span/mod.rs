@@ -37,3 +37,5 @@ pub(crate) use request::{Placement, Request};
 /// From this size a new block gets room to grow behind it, and moves without being copied.
 /// It is the size from which glibc always maps a block by itself.
 pub const HUGE: usize = 32 * crate::os::MIB;
+/// A block shorter than this is a work array or a message buffer, which is reused as it is.
+pub const LONG: usize = 8 * crate::os::MIB;

@@ -4,11 +4,8 @@
 //! so that buffers of varying sizes seldom lay within an earlier one.
 
 use super::store::{self, Taken};
-use super::{Request, State, holder, search, take};
-use crate::os::{Extent, MIB, SLICE};
-
-/// A longer block is better placed by best fit, as cutting it from the middle of a free run could waste much.
-const LONGEST: usize = 8 * MIB;
+use super::{LONG, Request, State, holder, search, take};
+use crate::os::{Extent, SLICE};
 
 /// The latest few places, none within an older one. They are only hints: a region may have gone since.
 pub struct Places {
@@ -21,8 +18,9 @@ impl Places {
         Self { blocks: [Extent::at(0, 0); _], next: 0 }
     }
 
+    /// A long block is left to best fit, as cutting it from the middle of a free run could waste much.
     pub fn note(&mut self, block: Extent) {
-        if block.len() <= LONGEST && !self.blocks.iter().any(|known| known.contains(block)) {
+        if block.len() < LONG && !self.blocks.iter().any(|known| known.contains(block)) {
             self.blocks[self.next] = block;
             self.next = (self.next + 1) % self.blocks.len();
         }
@@ -31,7 +29,7 @@ impl Places {
 
 /// A span for a block of `size` bytes at the shortest such place that is free, and where in it the block starts.
 pub fn take(size: usize, alignment: usize, request: &Request) -> Option<(Taken, usize)> {
-    holder::get().filter(|_| size <= LONGEST)?;
+    holder::get().filter(|_| size < LONG)?;
     let mut store = store::lock_to_split()?;
     let span_at = |place: &Extent| Extent::at(place.start, size).round_out(SLICE);
     let is_usable = |place: &&Extent| {

@@ -2,7 +2,7 @@
 //! memory. Everything here runs under the store's lock.
 
 use super::free_spans::FreeSpans;
-use super::{HUGE, Request, Span, State, map};
+use super::{HUGE, LONG, Request, Span, State, grow, map};
 use crate::os::{Extent, SLICE};
 
 pub(super) enum Found {
@@ -20,9 +20,16 @@ pub(super) fn find(free: &FreeSpans, request: &Request) -> Found {
         return Found::Free(range);
     }
     match find_partly_resident(free, request) {
-        Found::Nothing => best_fit(free, State::Clean, request).map_or(Found::Nothing, Found::Free),
+        Found::Nothing => best_fit(free, State::Clean, request)
+            .filter(|range| !strays(range.start, request))
+            .map_or(Found::Nothing, Found::Free),
         found => found,
     }
+}
+
+/// Whether the request has a stretch of its own, and this address is not in it.
+fn strays(address: usize, request: &Request) -> bool {
+    grow::is_for_long_stretch(request.length) && !grow::is_in_long_stretch(address)
 }
 
 pub(super) fn find_resident(free: &FreeSpans, request: &Request) -> Option<Extent> {
@@ -35,7 +42,7 @@ fn best_fit(free: &FreeSpans, state: State, request: &Request) -> Option<Extent>
     let Request { length, alignment, room, node, .. } = *request;
     let place_in = |span: &'static Span| {
         let range = Extent::at(span.start().next_multiple_of(alignment), length);
-        (span.extent().contains(range) && (length >= HUGE || !is_growing_room(span))).then_some(range)
+        (span.extent().contains(range) && !is_growing_room(span, length)).then_some(range)
     };
     let fitting = |length| free.fitting(state, node, length + room);
     match alignment {
@@ -44,11 +51,14 @@ fn best_fit(free: &FreeSpans, state: State, request: &Request) -> Option<Extent>
     }
 }
 
-/// Whether the span is all that lies between a huge block and unmapped space. A small block there
-/// would keep the next, larger one from reusing the huge block's pages.
-fn is_growing_room(span: &Span) -> bool {
+/// Whether the span is all that lies between a long or huge block and unmapped space, and `length` is much less. Such a
+/// block there would keep the next, larger one from reusing that block's pages.
+fn is_growing_room(span: &Span, length: usize) -> bool {
+    let follows_huge =
+        || map::span_at(span.start() - 1).is_some_and(|before| before.state() == State::Large && before.len() >= HUGE);
+    let follows_long = || span.state() == State::Clean && grow::is_in_long_stretch(span.start());
     map::span_at(span.extent().end).is_none()
-        && map::span_at(span.start() - 1).is_some_and(|before| before.state() == State::Large && before.len() >= HUGE)
+        && ((length < HUGE && follows_huge()) || (length < LONG && follows_long()))
 }
 
 /// Looks for room around the largest resident spans, each of which is too short alone.
@@ -59,7 +69,8 @@ fn find_partly_resident(free: &FreeSpans, request: &Request) -> Found {
         let largest = free.largest_first(state, request.node).take(TRIES);
         for span in largest.take_while(|span| span.len() >= request.length / 8) {
             match find_around(span, request) {
-                _ if request.length < HUGE && is_growing_room(span) => {}
+                _ if is_growing_room(span, request.length) => {}
+                _ if strays(span.start(), request) && span.len() < request.length / 4 * 3 => {}
                 Found::Free(range) => return Found::Free(range),
                 short if matches!(found, Found::Nothing) => found = short,
                 _ => {}

@@ -109,8 +109,9 @@ pub(super) fn choose_page_size(range: Extent, dirty: Extent, request: &Request) 
     let start = if dirty.is_empty() { range.start } else { dirty.end }.next_multiple_of(HUGE_PAGE);
     let rest = Extent { start: range.end, end: range.end.next_multiple_of(HUGE_PAGE) };
     let is_clean = |span: &Span| span.state() == State::Clean && span.extent().contains(rest);
-    // What lies behind a huge block is left for its own growth.
-    let takes_rest = request.length < HUGE && map::span_at(rest.start).is_some_and(is_clean);
+    // What lies behind a long or huge block is left for the next such block.
+    let leaves_rest = request.length >= HUGE || grow::is_in_long_stretch(range.start);
+    let takes_rest = !leaves_rest && map::span_at(rest.start).is_some_and(is_clean);
     let wanted = Extent { start, end: if takes_rest { rest.end } else { range.end & !(HUGE_PAGE - 1) } };
     if wanted.is_empty() || huge_pages::advise_on_credit(wanted).end <= range.end {
         return 0;

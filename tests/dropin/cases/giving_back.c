@@ -138,6 +138,15 @@ CASE(what_a_huge_block_passes_over_at_a_new_peak_goes_back) {
     free(fence);
 }
 
+CASE(an_array_that_is_shrunk_to_fit_keeps_little_more) {
+    for (size_t size = 8 * KIB; size < 112 * KIB; size += size / 3) {
+        case_context("%zu bytes", size);
+        void *block = realloc(written(size), size * 3 / 5);
+        EXPECT(malloc_usable_size(block) < size * 4 / 5);
+        free(block);
+    }
+}
+
 static bool is_below_after_small_calls(size_t bytes) {
     free(malloc(100));
     return resident() < bytes;

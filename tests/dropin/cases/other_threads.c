@@ -90,6 +90,29 @@ CASE(it_does_not_use_up_a_limited_address_space) {
 
 static pthread_barrier_t has_worked;
 
+enum { ARRAYS = 4, ARRAY = 6 * MIB };
+
+static void *take_a_turn_with_arrays(void *unused) {
+    void *arrays[ARRAYS];
+    for (int call = 0; call < 3; call++) {
+        for (int i = 0; i < ARRAYS; i++) arrays[i] = written(ARRAY);
+        for (int i = 0; i < ARRAYS; i++) free(arrays[i]);
+    }
+    for (pthread_barrier_wait(&has_worked);; pause()) continue;
+    return unused;
+}
+
+CASE(threads_that_take_turns_pass_their_work_arrays_on) {
+    size_t before = resident();
+    pthread_barrier_init(&has_worked, NULL, 2);
+    for (int turn = 0; turn < 32; turn++) {
+        pthread_t thread;
+        EXPECT_EQ(pthread_create(&thread, NULL, take_a_turn_with_arrays, NULL), 0);
+        pthread_barrier_wait(&has_worked);
+    }
+    EXPECT(status_bytes("VmHWM") < before + (ARRAYS + 2) * ARRAY);
+}
+
 static void *use_one_block_at_a_time(void *seed) {
     uint64_t state = (uintptr_t)seed;
     for (int call = 0; call < 2000; call++) free(written(16 + next_random(&state) % 100000));

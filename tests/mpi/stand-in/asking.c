@@ -54,6 +54,20 @@ CASE(shorter_buffers_are_placed_within_the_regions_of_earlier_ones) {
     }
 }
 
+CASE(a_longer_block_reuses_pinned_pages_whatever_was_allocated_meanwhile) {
+    region_over(filled(100, 1), 100);
+    char *buffers[2];
+    for (int i = 0; i < 2; i++) {
+        region_over(buffers[i] = filled(12 * MIB, 1), 12 * MIB);
+        for (int other = 0; other < 30; other++) filled(other % 2 ? 200 * KIB : 50 * KIB, 1);
+    }
+    uintptr_t first = (uintptr_t)buffers[0];
+    free(buffers[0]);
+    free(buffers[1]);
+    uintptr_t array = (uintptr_t)malloc(40 * MIB);
+    EXPECT(array < first + MIB && first < array + MIB);
+}
+
 CASE(under_revoke_a_large_block_waits_until_its_owner_has_let_go) {
     EXPECT_EQ(rdmalloc_set("RDMALLOC_REUSE", "revoke"), 0);
     char *block = filled(MIB, 1), *small = filled(100, 1);

@@ -265,6 +265,10 @@ impl Backing {
         }
     }
 
+    pub fn has_had_loss(&self) -> bool {
+        self.spans.lock().cache.has_had_loss()
+    }
+
     pub fn cached_bytes(&self) -> usize {
         if self.has_grant.load(Relaxed) && !self.is_lost() {
             self.spans.lock().cache.bytes() + self.shelf.bytes()
