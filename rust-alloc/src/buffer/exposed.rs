@@ -222,14 +222,14 @@ impl<B: Buffer> Exposed<B> {
 
     /// Gives the buffer back, after revoking the key.
     ///
-    /// The exception is a key that can only read a whole `Vec` or `Box`, for which this is
+    /// The exception is a key that can only read a plain `Vec`: **that key stays alive**, as with
     /// [`into_inner_keeping_key`](Self::into_inner_keeping_key). Use [`revoke`](Self::revoke) if the peer must
     /// not see what you write there next.
     ///
     /// # Errors
     /// As for [`revoke`](Self::revoke).
     pub fn into_inner(self) -> Result<B, Rejected<Self>> {
-        if B::IS_WHOLE_BLOCK { self.into_inner_keeping_key() } else { self.revoke() }
+        if B::IS_VEC { self.into_inner_keeping_key() } else { self.revoke() }
     }
 
     /// Gives the buffer back, and leaves a key that can only read cached, so that the next exposure finds it warm.

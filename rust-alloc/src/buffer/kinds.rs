@@ -56,8 +56,11 @@ pub unsafe trait Buffer: Sized {
     /// True only for a [`BufferMut`]; it is then registered for writing.
     const IS_WRITABLE: bool;
     /// True if it is all of a block of the global allocator, which its drop frees. It is false for memory that
-    /// something else may recycle, so [`Exposed::into_inner`](super::Exposed::into_inner) revokes any key to that.
+    /// something else may recycle.
     const IS_WHOLE_BLOCK: bool = false;
+    /// For the one exception of [`Exposed::into_inner`](super::Exposed::into_inner).
+    #[doc(hidden)]
+    const IS_VEC: bool = false;
 
     /// Takes it apart.
     fn into_parts(self) -> (Memory<Self::Element>, Self::Owner);
@@ -97,6 +100,7 @@ unsafe impl<T: Pod> Buffer for Vec<T> {
     type Owner = ();
     const IS_WRITABLE: bool = true;
     const IS_WHOLE_BLOCK: bool = true;
+    const IS_VEC: bool = true;
 
     #[inline(always)]
     fn into_parts(self) -> (Memory<T>, ()) {

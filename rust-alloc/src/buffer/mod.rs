@@ -7,7 +7,7 @@
 //! | [`Registered`] | nobody | read and write it | [`into_inner`](Registered::into_inner) |
 //! | [`MultiRegistered`] | nobody | the same, with keys in several domains | [`into_inner`](MultiRegistered::into_inner) |
 //! | [`InFlight`] | the local device | take its address | `unsafe` [`finish`](InFlight::finish) |
-//! | [`Exposed`] | a peer | take its address and key | [`into_inner`](Exposed::into_inner), which revokes |
+//! | [`Exposed`] | a peer | take its address and key | [`revoke`](Exposed::revoke), which kills the key |
 //! | [`Part`] | nobody | read and write one piece | [`into_whole`](Part::into_whole) |
 //!
 //! All of them own their memory, so to leak one leaks the memory too, and none of them can grow it.

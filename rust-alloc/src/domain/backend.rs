@@ -43,8 +43,9 @@ pub unsafe trait Backend: Send + 'static {
     /// Registers a range, which may be wider than a lease asked, and have `LOCAL_WRITE` besides.
     ///
     /// # Errors
-    /// ENOMEM, ENOSPC, EAGAIN, ENOBUFS, EINVAL and EPERM mean "no room", as do the kinds `OutOfMemory`,
-    /// `StorageFull`, `QuotaExceeded` and `WouldBlock`: rdmalloc evicts and tries again. Any other error
+    /// ENOMEM, ENOSPC, EAGAIN and ENOBUFS mean "no room", as do the kinds `OutOfMemory`, `StorageFull`,
+    /// `QuotaExceeded` and `WouldBlock`: rdmalloc evicts and tries again. EINVAL may mean that or a bad
+    /// buffer, so parts of the range may be tried; a bad buffer costs at most two cached regions. Any other error
     /// evicts nothing, and is EIO if it has no errno value.
     ///
     /// # Safety

@@ -32,6 +32,17 @@ fn a_dropped_key_is_dead_at_once() {
 }
 
 #[test]
+fn into_inner_revokes_the_key_to_a_box_or_a_registered_vec() {
+    under_each_policy_and_size(|domain, recorder, size| {
+        let boxed = domain.expose_for_reading(vec![0u8; size].into_boxed_slice()).unwrap();
+        let registered = domain.expose_for_reading(domain.register(vec![0u8; size]).unwrap()).unwrap();
+        let keys = [boxed.keys(), registered.keys()];
+        let _buffers = (boxed.into_inner().unwrap(), registered.into_inner().unwrap());
+        assert_eq!(keys.map(|keys| recorder.region(keys)), [None, None]);
+    });
+}
+
+#[test]
 fn a_key_is_kept_by_name_until_its_block_is_freed() {
     under_each_policy_and_size(|domain, recorder, size| {
         let mut value = Bytes::from(vec![1; size]);
