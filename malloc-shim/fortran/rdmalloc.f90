@@ -176,7 +176,7 @@ module rdmalloc
   public :: rdmalloc_acquire_iov, rdmalloc_release, rdmalloc_release_revoke, rdmalloc_invalidate, rdmalloc_pool_open
   public :: rdmalloc_pool_alloc, rdmalloc_pool_keys, rdmalloc_pool_close, rdmalloc_is_live, rdmalloc_alloc
   public :: rdmalloc_free, rdmalloc_trim, rdmalloc_query, rdmalloc_walk_spans, rdmalloc_walk_regions
-  public :: rdmalloc_adopt, rdmalloc_disown, rdmalloc_query_adopted
+  public :: rdmalloc_adopt, rdmalloc_disown, rdmalloc_query_adopted, rdmalloc_abandon, rdmalloc_domain_abandon
   public :: rdmalloc_pool_attach, rdmalloc_pool_keys_in, rdmalloc_pool_fd, rdmalloc_pool_trim
   public :: rdmalloc_domain_get_stats, rdmalloc_get_stats
   public :: rdmalloc_domain_progress_fd, rdmalloc_domain_set_hooks, rdmalloc_lease_clone, rdmalloc_lease_data
@@ -238,6 +238,11 @@ module rdmalloc
     end function
 
     integer(c_int) function rdmalloc_domain_close(domain) bind(c)
+      import
+      type(c_ptr), value :: domain
+    end function
+
+    integer(c_int) function rdmalloc_domain_abandon(domain) bind(c)
       import
       type(c_ptr), value :: domain
     end function
@@ -308,6 +313,11 @@ module rdmalloc
     end function
 
     integer(c_int) function rdmalloc_disown(addr) bind(c)
+      import
+      type(c_ptr), value :: addr
+    end function
+
+    integer(c_int) function rdmalloc_abandon(addr) bind(c)
       import
       type(c_ptr), value :: addr
     end function

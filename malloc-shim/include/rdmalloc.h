@@ -122,6 +122,10 @@ int rdmalloc_domain_needs_progress(const rdmalloc_domain *domain);
 int rdmalloc_domain_progress_fd(rdmalloc_domain *domain, int *fd);
 /* EBUSY while it has a lease or a pool; after a failure it stays open. */
 int rdmalloc_domain_close(rdmalloc_domain *domain);
+/* For a destructor: closes the domain, or gives the close's error. Either way its backend and hooks are never called
+ * again, so their context may go, and the domain may not be named again. After an error the regions that could not be
+ * deregistered keep their keys and their pages for good. Leases may still be released; a pool cannot grow or close. */
+int rdmalloc_domain_abandon(rdmalloc_domain *domain);
 
 /* ---- Hooks: your own data on each region, and news of its end, with any backend ---- */
 
@@ -207,7 +211,7 @@ int rdmalloc_retire(const void *addr, size_t length);
  * allocation at addr, and that no other allocation in the range has had: CU_POINTER_ATTRIBUTE_BUFFER_ID. It returns 0,
  * or a positive errno value with which the acquire fails. Each acquire calls it, a miss several times, on the caller's
  * thread and with no lock held; several threads may at once. A region made under another number is never used again. It
- * must return: it may not throw, longjmp or be cancelled. */
+ * must return: it may not throw, longjmp or be cancelled. An acquire whose ends have different numbers is EINVAL. */
 typedef int (*rdmalloc_identity)(void *context, const void *addr, uint64_t *identity);
 
 /* rdmalloc_adopt_options.flags */
@@ -226,16 +230,21 @@ typedef struct {
 } rdmalloc_adopt_options;
 
 /* Every domain, open now or later, caches the range as it does one large block, and no key for it reaches outside it.
- * It needs no alignment. rdmalloc never reads or writes it, so it need not be mapped. Leave its pages in place until it
- * is disowned or invalidated, unless it has an identity. A forked child has it adopted too. options may be NULL.
+ * It needs no alignment. rdmalloc never reads or writes it, so it need not be mapped; rdmalloc then puts nothing
+ * there, though other code may. Leave its pages in place until it is disowned or invalidated, unless it has an
+ * identity. A forked child has it adopted too. options may be NULL.
  * EEXIST if it overlaps an adopted range; EINVAL if it overlaps the heap or a pool, is empty or starts at NULL.
  * An acquire that reaches outside it is registered for its lease alone, as memory that is not adopted. */
 int rdmalloc_adopt(const void *addr, size_t length, const rdmalloc_adopt_options *options);
 /* Deregisters the range that starts at addr in every domain: after 0, no key opens it. After an error it is still
- * adopted: EBUSY under a lease or a pool, or until an RDMALLOC_DEFER domain has made progress; EAGAIN if a
- * deregistration is delayed; EIO if one failed. ENOENT if addr is in no adopted range, and EINVAL if it is not the
- * start of one. */
+ * adopted, so do not unmap it. EBUSY under a lease or a pool; also until progress, in a domain that has RDMALLOC_DEFER
+ * or another thread's SINGLE_ISSUER ring, and in any if a backend or hook makes the call. EAGAIN if a deregistration is
+ * delayed; EIO if one failed. ENOENT if addr is in no adopted range, and EINVAL if it is not the start of one. */
 int rdmalloc_disown(const void *addr);
+/* For a destructor: as rdmalloc_disown, but it fails only with ENOENT or EINVAL. Regions that cannot go yet serve no
+ * further acquire, and go when they can; until then their keys open the old pages, and rdmalloc_query_adopted no longer
+ * finds them. A range that has a pool stays adopted until that closes. It must not race with an acquire there. */
+int rdmalloc_abandon(const void *addr);
 /* The options of the adopted range that contains all of this one, or ENOENT. dmabuf_offset is that of addr. A backend's
  * reg and dereg may call it with their region's range. */
 int rdmalloc_query_adopted(const void *addr, size_t length, rdmalloc_adopt_options *options);
@@ -284,7 +293,8 @@ int rdmalloc_pool_attach(rdmalloc_pool *pool, rdmalloc_domain *domain, unsigned 
  *
  * A pool also grows on a thread that its SINGLE_ISSUER ring refuses. The ring's own thread registers the new chunk: in
  * rdmalloc_domain_progress, for which it is woken, or when it first asks for keys or acquires there. Until then
- * another thread that asks for that ring's keys gets EAGAIN, and from this call no block. So let workers pass NULL. */
+ * another thread that asks for that ring's keys gets EAGAIN, and from this call no block. So let workers pass NULL.
+ * If the ring's thread has tried and failed, they get that error instead, such as ENOMEM, and it tries again. */
 int rdmalloc_pool_alloc(rdmalloc_pool *pool, size_t length, size_t alignment, void **block, rdmalloc_keys *keys);
 /* The keys of any address in one of the pool's blocks, with no backend call; ENOENT for another. They are no lease, and
  * last until the block is freed. The first gives those in the domain that the pool was opened on. The second gives

@@ -109,7 +109,8 @@ class [[nodiscard]] lease {
 };
 
 // One place to register with. Destroy it after its leases and pools, and before its PD, ring or context.
-// If it cannot close then, it stays open for good; close() says why.
+// If it cannot close then, the regions that are left keep their pages for good, and its backend and hooks are never
+// called again. So where it may be "not yet" or another thread's, call close() until that succeeds.
 class domain {
   public:
     domain() noexcept = default;
@@ -120,7 +121,9 @@ class domain {
         std::swap(handle_, other.handle_);
         return *this;
     }
-    ~domain() { try_close(); }
+    ~domain() {
+        if (handle_) rdmalloc_domain_abandon(handle_);
+    }
 
     static domain open(const rdmalloc_backend &backend, void *context, const rdmalloc_options &with = options()) {
         domain opened;
@@ -244,7 +247,7 @@ class domain {
 };
 
 // A range of yours that every domain caches until this is destroyed. Destroy it after its leases and pools, and before
-// its memory. If it cannot be disowned then, it stays adopted; so with RDMALLOC_DEFER, call disown() until it succeeds.
+// its memory. Keys that cannot die then open the old pages until they can; disown() says whether all are dead.
 class [[nodiscard]] adopted {
   public:
     adopted() noexcept = default;
@@ -259,7 +262,9 @@ class [[nodiscard]] adopted {
         std::swap(start_, other.start_);
         return *this;
     }
-    ~adopted() { try_disown(); }
+    ~adopted() {
+        if (start_) rdmalloc_abandon(start_);
+    }
 
     // Leaves it empty, or after an error still adopted.
     void disown() { detail::check(try_disown()); }
@@ -281,7 +286,7 @@ class [[nodiscard]] adopted {
 };
 
 // Memory that is born registered, for any std::pmr container. Containers keep its address, so it cannot move.
-// If it still has a block or a lease when it is destroyed, it stays open for good, and so do its domains.
+// If it still has a block or a lease when it is destroyed, it stays open for good, and its domains cannot close.
 class pool final : public std::pmr::memory_resource {
   public:
     explicit pool(const domain &in, const rdmalloc_pool_options &with = pool_options()) {

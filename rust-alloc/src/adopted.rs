@@ -164,7 +164,7 @@ impl Drop for Adopted {
         }
         // A hit may be in the middle of calling it.
         mem::forget(self.options.identify.take());
-        if register::abandon_adopted(self.memory().cast()).is_err() {
+        if register::abandon_adopted(self.memory().cast()) != Ok(true) {
             mem::forget(self.options.dmabuf.take());
         }
     }

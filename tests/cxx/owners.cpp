@@ -132,12 +132,13 @@ CASE(a_domain_closes_with_its_owner_unless_it_is_leased) {
     EXPECT_EQ(first.live, 0);
 
     held = nic.acquire(buffer.data(), MIB, 0);
-    rdmalloc_domain *handle = nic.get();
     nic = domain();
     EXPECT(second.live == 1 && held.keys().lkey == 1);
     held.reset();
-    domain(handle).close();
-    EXPECT_EQ(second.live, 0);
+    // The backend's context may have gone with the owner, so nothing calls it.
+    buffer = std::vector<char>();
+    rdmalloc_trim();
+    EXPECT_EQ(second.live, 1);
 }
 
 CASE(a_domain_that_defers_waits_for_progress) {
@@ -257,6 +258,19 @@ CASE(an_adopted_range_is_disowned_once) {
     adopted again(segment, MIB);
     again.disown();
     EXPECT(!again);
+}
+
+CASE(an_adoption_ends_with_its_owner_though_its_domain_defers) {
+    counter device;
+    rdmalloc::options deferring;
+    deferring.flags = RDMALLOC_DEFER;
+    domain in = device.open(deferring);
+    char *segment = map_pages(nullptr, MIB);
+    {
+        rdmalloc::adopted range(segment, MIB);
+        in.acquire(segment, 9, 0).reset();
+    }
+    for (unsigned key = 2; key < 5; key++) EXPECT_EQ(in.acquire(segment, 9, 0).keys().lkey, key);
 }
 
 CASE(a_shared_pool_names_its_file) {

@@ -39,7 +39,7 @@ fn has_locked_pages(range: Extent) -> bool {
 
 /// Whether `mlockall(MCL_FUTURE)` is in force.
 fn are_new_mappings_locked() -> bool {
-    pages::map(pages::size()).is_some_and(|probe| {
+    pages::mmap(Extent::at(0, pages::size()), libc::PROT_READ | libc::PROT_WRITE).is_ok_and(|probe| {
         let is_locked = has_locked_pages(probe);
         // SAFETY: the mapping was just made.
         unsafe { pages::unmap_unused(probe) };

@@ -3,6 +3,7 @@
 pub(crate) mod alarm;
 mod atfork;
 pub(crate) mod attributes;
+pub mod avoided;
 pub mod barrier;
 pub mod clock;
 pub mod errno;

@@ -5,7 +5,7 @@
 //! other call goes around libc, so that no hook ever runs inside `malloc`.
 
 use super::tls::Word;
-use super::{Extent, Isolated, MIB, errno, order, thread};
+use super::{Extent, Isolated, MIB, avoided, errno, order, thread};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 use libc::{MAP_ANONYMOUS, MAP_PRIVATE, PROT_NONE, PROT_READ, PROT_WRITE, c_int, c_void};
@@ -48,7 +48,7 @@ pub fn is_called_back() -> bool {
     Word::InHook.get() | Word::BackendDepth.get() != 0
 }
 
-fn mmap(hint: Extent, protection: c_int) -> Result<Extent, i32> {
+pub(super) fn mmap(hint: Extent, protection: c_int) -> Result<Extent, i32> {
     let [protection, flags, file, offset] = [protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0].map(libc::c_long::from);
     // SAFETY: without MAP_FIXED no existing mapping changes.
     let mmap = || unsafe { libc::syscall(libc::SYS_mmap, hint.start, hint.len(), protection, flags, file, offset) };
@@ -58,7 +58,7 @@ fn mmap(hint: Extent, protection: c_int) -> Result<Extent, i32> {
 
 /// The address is only a hint, which the kernel takes if the whole range is vacant. `MAP_FIXED_NOREPLACE` would say the
 /// same, but Linux 4.17 to 4.18.14 checked only the first page, and replaced what lay behind it.
-fn mmap_exactly(range: Extent, protection: c_int) -> Result<(), i32> {
+pub(super) fn mmap_exactly(range: Extent, protection: c_int) -> Result<(), i32> {
     let mapped = mmap(range, protection)?;
     if mapped == range {
         return Ok(());
@@ -68,9 +68,9 @@ fn mmap_exactly(range: Extent, protection: c_int) -> Result<(), i32> {
     Err(libc::EEXIST)
 }
 
-/// Maps zeroed memory wherever the kernel likes.
+/// Maps zeroed memory wherever the kernel likes, but for adopted addresses. No lock may be held.
 pub fn map(length: usize) -> Option<Extent> {
-    mmap(Extent::at(0, length), PROT_READ | PROT_WRITE).ok()
+    avoided::map_clear(length, |mapping| mapping)
 }
 
 /// As [`map`], at a multiple of `alignment`, which is a page or more.
@@ -84,9 +84,9 @@ pub fn map_aligned(length: usize, alignment: usize) -> Option<Extent> {
     Some(wanted)
 }
 
-/// Maps zeroed memory at `range`; EEXIST if something is there.
+/// Maps zeroed memory at `range`; EEXIST if something is there, or it is adopted. No lock may be held.
 pub fn map_at(range: Extent) -> Result<(), i32> {
-    mmap_exactly(range, PROT_READ | PROT_WRITE)
+    avoided::first_in(range).map_or_else(|| mmap_exactly(range, PROT_READ | PROT_WRITE), |_| Err(libc::EEXIST))
 }
 
 /// Fills the holes in `range` with inaccessible pages, so that nothing else is mapped there.

@@ -125,7 +125,9 @@ pub(super) fn spawn(
             let mut attributes = MaybeUninit::uninit();
             libc::pthread_attr_init(attributes.as_mut_ptr());
             libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), stack);
-            let status = libc::pthread_create(&mut thread, attributes.as_ptr(), body, argument);
+            let create = || libc::pthread_create(&mut thread, attributes.as_ptr(), body, argument);
+            // glibc maps the stack and a guard page.
+            let status = super::avoided::steer(stack + super::pages::size(), create);
             libc::pthread_attr_destroy(attributes.as_mut_ptr());
             status
         });

@@ -9,7 +9,7 @@ use super::store::{self, Store, Taken};
 use super::{HUGE, LONG, Placement, Purpose, Request, Span, State, decay, holder, huge_pages, map, policy, take};
 use crate::os::pages::{self, HUGE_PAGE};
 use crate::os::radix::{ADDRESS_LIMIT, LEAF_REACH};
-use crate::os::{Extent, Guard, Isolated, MIB, SLICE};
+use crate::os::{Extent, Guard, Isolated, MIB, SLICE, avoided};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -81,7 +81,7 @@ fn find_vacancy(mut start: usize, room: usize, alignment: usize) -> Option<usize
         match map::first_span_in(Extent::at(start, room)) {
             _ if start + room > ADDRESS_LIMIT => return None,
             Some(span) => start = end_of_gap(span).max(start + SLICE),
-            None => match holder::first_adopted(Extent::at(start, room)) {
+            None => match avoided::first_in(Extent::at(start, room)) {
                 Some(adopted) => start = adopted.end.min(ADDRESS_LIMIT),
                 None => return Some(start),
             },
@@ -102,28 +102,8 @@ fn sizes_at(start: usize, length: usize, mapped: usize) -> [Extent; 2] {
 /// Maps at least `length` bytes at `start`.
 fn map_from(start: usize, length: usize) -> Result<Extent, i32> {
     let [ample, exact] = sizes_at(start, length, store::lock().mapped_bytes);
-    let map = |range| {
-        holder::first_adopted(range).map_or_else(|| pages::map_at(range).map(|()| range), |_| Err(libc::EEXIST))
-    };
+    let map = |range| pages::map_at(range).map(|()| range);
     map(ample).or_else(|_| map(exact))
-}
-
-/// Maps wherever the kernel likes, but for adopted addresses.
-pub fn map_off_heap(length: usize, alignment: usize) -> Option<Extent> {
-    const TRIES: usize = 64;
-    map_elsewhere(length, alignment, TRIES)
-}
-
-/// If the kernel chooses adopted addresses, the mapping stays in its way while it chooses again.
-fn map_elsewhere(length: usize, alignment: usize, tries: usize) -> Option<Extent> {
-    let mapping = pages::map_aligned(length, alignment)?;
-    if holder::first_adopted(mapping).is_none() {
-        return Some(mapping);
-    }
-    let other = (tries > 1).then(|| map_elsewhere(length, alignment, tries - 1)).flatten();
-    // SAFETY: the mapping is new.
-    unsafe { pages::unmap_unused(mapping) };
-    other
 }
 
 /// Maps at least `length` bytes at a multiple of `alignment`.
@@ -151,7 +131,7 @@ pub(super) fn map_anywhere(length: usize, alignment: usize) -> Option<Extent> {
             Err(_) => break,
         }
     }
-    map_off_heap(length, alignment)
+    pages::map_aligned(length, alignment)
 }
 
 /// Gives a new mapping a span, in transit. On failure the mapping is undone.

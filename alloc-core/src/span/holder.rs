@@ -29,8 +29,6 @@ pub struct Holder {
     pub stays_registered: fn(Extent) -> bool,
     /// Whether nothing at all is registered.
     pub is_idle: fn() -> bool,
-    /// The first adopted range that overlaps this one. The heap leaves those addresses alone, even if they are vacant.
-    pub first_adopted: fn(Extent) -> Option<Extent>,
     /// The background thread's round. It returns the longest wait until the next.
     pub tick: fn() -> u64,
 }
@@ -85,10 +83,6 @@ pub(super) fn stays_registered(range: Extent) -> bool {
     get().is_some_and(|holder| (holder.stays_registered)(range))
 }
 
-pub(super) fn first_adopted(range: Extent) -> Option<Extent> {
-    (get()?.first_adopted)(range)
-}
-
 pub(super) fn is_idle() -> bool {
     get().is_none_or(|holder| (holder.is_idle)())
 }
@@ -113,7 +107,9 @@ pub fn try_hold(span: &Span, address: usize) -> bool {
 pub fn hold(range: Extent) -> bool {
     let mut rest = range;
     let mut spare = None;
-    while let Some(stopped_at) = hold_while_equipped(&store::lock(), rest, &mut spare) {
+    // A guard in the condition of a `while let` would last through its body, which may map.
+    loop {
+        let Some(stopped_at) = hold_while_equipped(&store::lock(), rest, &mut spare) else { break };
         rest.start = stopped_at;
         spare = HOLDS.tables.take();
         if spare.is_none() {

@@ -28,7 +28,6 @@ pub mod waiting;
 
 pub use descriptor::{QueueAdapter, Span, SpanQueue, State};
 pub use free_bitmap::FreeBitmap;
-pub(crate) use grow::map_off_heap;
 pub use hold_table::{HoldTable, MAX_BLOCKS};
 pub use holder::Holder;
 pub use request::Purpose;

@@ -345,3 +345,60 @@ CASE(a_disown_that_races_with_acquires_ends_the_calls_of_the_identity) {
     EXPECT_OK(rdmalloc_domain_progress(rig.domain));
     EXPECT_EQ(rig.device->regions, 0);
 }
+
+CASE(an_acquire_may_not_span_two_allocations) {
+    struct rig rig = OPEN_RIG();
+    char *start = adopted_with_identity(0);
+    rdmalloc_lease lease;
+    keys_of(rig, start, 2 * MIB, LOCAL);
+    allocate_as(2, 3);
+    EXPECT_ERROR(rdmalloc_acquire(rig.domain, start + MIB - 1, 2, LOCAL, &lease), EINVAL, "two allocations");
+    keys_of(rig, start + MIB - 1, 1, LOCAL);
+    allocate_as(2, 0);
+    EXPECT_ERROR(rdmalloc_acquire(rig.domain, start + MIB - 1, 2, LOCAL, &lease), ENXIO, "identity");
+}
+
+CASE(nothing_of_ours_is_mapped_in_adopted_holes) {
+    /* One long hole, and many short ones between its owner's mappings. */
+    enum { SHORT = 100 };
+    char *room = inaccessible(GIB + SHORT * 5 * MIB), *holes[1 + SHORT] = {room};
+    size_t lengths[1 + SHORT] = {GIB};
+    for (size_t i = 1; i <= SHORT; i++) holes[i] = room + GIB + i * 5 * MIB - (lengths[i] = 4 * MIB);
+    free(malloc(1));
+    for (size_t i = COUNT(holes); i--;) {
+        EXPECT_EQ(munmap(holes[i], lengths[i]), 0);
+        EXPECT_OK(rdmalloc_adopt(holes[i], lengths[i], NULL));
+    }
+
+    struct rig rig = open_by_tag();
+    rdmalloc_pool *pool;
+    EXPECT_OK(rdmalloc_pool_open(rig.domain, POOL_OPTIONS(.flags = RDMALLOC_POOL_SHARED), &pool));
+    for (size_t i = 0; i < 5000; i++) keys_of(rig, malloc(3000), 3000, REMOTE);
+    for (size_t i = 0; i < COUNT(holes); i++) {
+        case_context("hole %zu", i);
+        EXPECT(mmap(holes[i], lengths[i], PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) == holes[i]);
+    }
+}
+
+CASE(a_pool_grows_around_a_chunk_that_is_not_deregistered_yet) {
+    struct rig rig = OPEN_RIG(.flags = RDMALLOC_NO_OVERLAP);
+    char *start = adopted(4 * MIB, NULL);
+    rdmalloc_pool *pool;
+    void *block;
+    EXPECT_OK(rdmalloc_pool_open(rig.domain, POOL_OPTIONS(.adopted = start, .initial_bytes = 3 * MIB), &pool));
+    rig.device->dereg_error = EAGAIN;
+    EXPECT_EQ(rdmalloc_pool_trim(pool), 3 * MIB);
+    EXPECT_OK(rdmalloc_pool_alloc(pool, 100, 0, &block, NULL));
+    EXPECT(!overlap(block, 100, start, 3 * MIB));
+    EXPECT_ERROR(rdmalloc_pool_alloc(pool, 2 * MIB, 0, &block, NULL), EBUSY, "progress");
+    rig.device->dereg_error = 0;
+    EXPECT_OK(rdmalloc_pool_alloc(pool, 2 * MIB, 0, &block, NULL));
+}
+
+CASE(a_pool_that_cannot_register_all_of_its_range_suggests_less) {
+    struct rig rig = OPEN_RIG(.max_bytes = MIB);
+    rdmalloc_pool *pool;
+    char *start = adopted(4 * MIB, NULL);
+    EXPECT_ERROR(rdmalloc_pool_open(rig.domain, POOL_OPTIONS(.adopted = start), &pool), ENOMEM, "initial_bytes");
+    EXPECT_OK(rdmalloc_pool_open(rig.domain, POOL_OPTIONS(.adopted = start, .initial_bytes = MIB), &pool));
+}

@@ -110,3 +110,22 @@ CASE(a_block_comes_back_to_a_chunk_that_has_no_region_yet) {
     grow_on_a_worker();
     on_another_thread(free_under_a_lease_in_another_domain, NULL);
 }
+
+static void *ask_for_the_last_keys(void *status) {
+    rdmalloc_keys keys;
+    EXPECT_EQ(rdmalloc_pool_keys(pool, blocks[BLOCKS - 1], &keys), (intptr_t)status);
+    EXPECT((intptr_t)status != ENOMEM || last_error_has("max_bytes"));
+    return NULL;
+}
+
+CASE(a_worker_hears_why_the_rings_thread_could_not_register) {
+    grow_on_a_worker();
+    EXPECT_OK(rdmalloc_domain_set_limits(rig.domain, OPTIONS(.max_bytes = BLOCK)));
+    on_another_thread(ask_for_the_last_keys, (void *)EAGAIN);
+    EXPECT_EQ(rdmalloc_domain_progress(rig.domain), ENOMEM);
+    on_another_thread(ask_for_the_last_keys, (void *)ENOMEM);
+    EXPECT_OK(rdmalloc_domain_set_limits(rig.domain, OPTIONS()));
+    EXPECT(is_woken());
+    EXPECT_OK(rdmalloc_domain_progress(rig.domain));
+    on_another_thread(ask_for_the_last_keys, NULL);
+}

@@ -73,6 +73,11 @@ impl Visit {
         if is_whole {
             adoption.identity.set(&mut registry, identity);
         }
+        drop(registry);
+        // A hit asks only about its first byte, so no region may reach into a second allocation.
+        if !is_whole && identity_at(range.end - 1)? != identity {
+            return Err(Error::new(libc::EINVAL, "the range spans two allocations, as its ends differ in identity"));
+        }
         Ok(Adopted { adoption, identity, is_whole })
     }
 }

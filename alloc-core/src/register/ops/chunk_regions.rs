@@ -33,7 +33,8 @@ impl Domain {
             // The pool may have closed meanwhile.
             let growth = pool.lock_growth();
             let Some(member) = pool.members.find(self).filter(|_| growth.is_ok()) else { return Ok(()) };
-            pool.chunks().try_for_each(|chunk| chunk.register_in(member))
+            // Each is tried, so that each has its region or a refusal to show.
+            pool.chunks().map(|chunk| chunk.register_in(member)).fold(Ok(()), Result::and)
         };
         each_pool().filter(|pool| pool.members.find(self).is_some()).map(register).fold(Ok(()), Result::and)
     }
@@ -72,7 +73,9 @@ impl Chunk {
         if self.region(member.index).is_none() {
             let (range, access) = (self.extent(), member.access);
             let request = Request { range, place: Place::NewChunk, access, mode: Mode::default() };
-            let lease = member.domain.acquire_counted(request)?;
+            let outcome = member.domain.acquire_counted(request);
+            self.refusal.set(&mut state::lock(), outcome.as_ref().err().map(|&error| (member.index, error)));
+            let lease = outcome?;
             self.set_region(member.index, lease.region());
             lease.release();
         }

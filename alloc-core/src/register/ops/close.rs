@@ -27,6 +27,22 @@ impl Domain {
         outcome.map(dismiss_threads)
     }
 
+    /// For a destructor that cannot keep the backend's context alive. If the domain fails to close, it deregisters what
+    /// it can, and never calls its backend or its hooks again. Its other regions then keep their pages for good.
+    pub fn close_or_disconnect(&'static self) -> Result<(), Error> {
+        let Err(error) = self.close() else { return Ok(()) };
+        if error.errno() == libc::EBUSY {
+            let _ = self.flush();
+        }
+        let mut registry = state::lock();
+        self.check_open(&registry)?;
+        self.disconnect(&mut registry);
+        drop(registry);
+        // Another thread may still be in a call.
+        Backend::wait_on_any_thread(self).into_iter().for_each(Backend::leave);
+        Err(error)
+    }
+
     /// Closes the domain now, or when its last lease ends, and then runs the hook. A domain that defers, or whose
     /// backend fails or is bound to another thread, may stay open for good.
     ///

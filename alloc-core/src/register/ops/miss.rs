@@ -203,6 +203,13 @@ impl Miss<'_> {
 
     /// For a refusal that is not about room: the wider range or the local write that we added may be its cause.
     pub fn ask_literally(&mut self, plan: &Plan, errno: i32) -> Result<(), Error> {
+        // An adopted range may have guard pages, or be mapped only in part, and its owner vouches for the rest.
+        if matches!(self.request.place, Place::Adopted(_))
+            && plan.extent != self.request.range
+            && self.ask_for_less(plan)
+        {
+            return Ok(());
+        }
         let was_literal = core::mem::replace(&mut self.level, Level::Literal) == Level::Literal;
         match (plan.kind.rules().ends, errno) {
             (Ends::WithItsLease, _) if plan.kind.rules().found.is_shared() && !was_literal => Ok(()),

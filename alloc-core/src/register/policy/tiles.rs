@@ -117,7 +117,7 @@ fn obstruction(registry: &Registry, region: &'static Region) -> Option<Error> {
     } else if !matches!(life.stage, Stage::Active | Stage::Queued) {
         "regions must not overlap, and one that shares a page with the range has not been deregistered yet"
     } else if life.kind.rules().ends == Ends::ByItsOwner && !life.is_retired {
-        "regions must not overlap, and a pool's that cannot serve the range shares a page with it"
+        "regions must not overlap, and the range shares a page with a pool's region, which lacks its rights or part of it"
     } else {
         return None;
     };

@@ -55,7 +55,9 @@ impl Pool {
             pool.admit(pool.members.candidate(domain, options.access)?)?;
             pool.fill(source, setup.initial_bytes)
         };
-        fill().map(|()| pool).inspect_err(|_| pool.discard(source))
+        let is_all_of_range = source.room().is_some() && options.initial_bytes == 0;
+        let explain = |error| if is_all_of_range { suggest_initial_bytes(error) } else { error };
+        fill().map(|()| pool).map_err(explain).inspect_err(|_| pool.discard(source))
     }
 
     /// Undoes an opening that failed. Nobody can close it later, so its regions leave as any other does.
@@ -145,6 +147,22 @@ impl Pool {
         core::iter::from_fn(|| self.members.pop()).for_each(dismiss);
         self.close_record(&mut state::lock());
     }
+}
+
+/// For a pool that has failed to register all of an adopted range.
+fn suggest_initial_bytes(error: Error) -> Error {
+    macro_rules! exceeding {
+        ($limit:literal) => {
+            concat!("all of the adopted range does not fit within ", $limit, "; set the pool's initial_bytes to less")
+        };
+    }
+    let (cause, limit) = match error.limit() {
+        Some(limit @ Limit::Memlock) => (exceeding!("RLIMIT_MEMLOCK (ulimit -l) of {} bytes"), limit),
+        Some(limit @ Limit::MaxBytes) => (exceeding!("the domain's max_bytes of {}"), limit),
+        Some(limit @ Limit::TotalBytes) => (exceeding!("the budget RDMALLOC_TOTAL_BYTES of {} bytes"), limit),
+        _ => return error,
+    };
+    Error::new(error.errno(), cause).with(error.figure()).met(limit)
 }
 
 /// Lets a domain close, as far as one pool is concerned. An abandoned one may have been waiting for this.

@@ -99,9 +99,10 @@ impl Pool {
         let _growth = self.lock_growth()?;
         let member = self.members.get(index).ok_or(Self::CLOSED)?;
         if block.keys(index).is_none() && member.is_bound_elsewhere() {
+            let refusal = block.chunk.refusal.get(&state::lock()).filter(|&(refuser, _)| refuser == index);
             member.ask_for_regions();
             let cause = "the pool has grown, and a SINGLE_ISSUER ring has keys for the new memory only once its own thread has made progress";
-            return Err(Error::new(libc::EAGAIN, cause));
+            return Err(refusal.map_or(Error::new(libc::EAGAIN, cause), |(_, error)| error));
         }
         block.chunk.register_in(member)?;
         block.keys(index).ok_or(Self::CLOSED)

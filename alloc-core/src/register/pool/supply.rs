@@ -4,10 +4,10 @@ use super::growth::Motive;
 use crate::os::pages::{self, HUGE_PAGE};
 use crate::os::placed::Placement;
 use crate::os::settings::HUGE_PAGES;
-use crate::os::{Error, Extent, SLICE};
+use crate::os::{Error, Extent, Limit, SLICE};
 use crate::register::memory::chunks::{Chunk, Pool, Source};
 use crate::register::ops::reuse;
-use crate::register::state::{self, Registry};
+use crate::register::state::{self, Registry, Selection};
 use crate::register::types::Kinds;
 use crate::span::{Span, State, map, store};
 
@@ -18,6 +18,7 @@ impl Source {
             (Self::Mapped(placement, grain), _) => map_chunk(pool, placement, length, alignment.max(grain)),
             (_, Some(bounds)) => {
                 let extent = Chunk::vacancy_within(bounds, length, alignment).ok_or(self.is_full(bounds.len()))?;
+                let extent = clear_vacancy(pool, Extent { start: extent.start, ..bounds }, length, alignment)?;
                 Chunk::begin(pool, extent, 0, true).ok_or(Error::NO_MEMORY)
             }
             (_, None) => take_span(pool, length, alignment).ok_or(Error::NO_MEMORY),
@@ -41,6 +42,36 @@ impl Source {
             Self::Adopted(_) => chunk.end(registry),
         }
     }
+}
+
+/// A vacancy that is clear of the regions which its domains could not overlap: those of chunks that have gone, and are
+/// not deregistered yet.
+fn clear_vacancy(pool: &Pool, bounds: Extent, length: usize, alignment: usize) -> Result<Extent, Error> {
+    let end_of_obstacle = |vacancy: Extent| {
+        let registry = state::lock();
+        let forbids_overlap =
+            |domain| pool.members.index_of(domain).is_some() && domain.setup(&registry).flags.no_overlap;
+        let mut regions = registry.regions().overlapping(Selection::any(Kinds::OWN_BOUNDED), vacancy);
+        regions.find(|region| region.domain().is_some_and(forbids_overlap)).map(|region| region.extent().end)
+    };
+    let find = || {
+        let mut rest = bounds;
+        loop {
+            let vacancy = Chunk::vacancy_within(rest, length, alignment)?;
+            let Some(end) = end_of_obstacle(vacancy) else { return Some(vacancy) };
+            rest.start = end.next_multiple_of(pages::size()).min(rest.end);
+        }
+    };
+    let find_after_retry = || {
+        for member in pool.members.iter() {
+            state::lock().retry_stranded(member.domain);
+            member.drain();
+        }
+        find()
+    };
+    let cause = "regions must not overlap, and the adopted range has room only under one that is leased or not \
+                 deregistered yet; make progress and try again";
+    find().or_else(find_after_retry).ok_or(Error::new(libc::EBUSY, cause).met(Limit::PoolBytes))
 }
 
 fn take_span(pool: &'static Pool, length: usize, alignment: usize) -> Option<&'static Chunk> {
@@ -79,7 +110,7 @@ fn map_chunk(
     // It is all about to be pinned, so transparent huge pages cost nothing.
     let is_advised = length >= HUGE_PAGE && !placement.is_huge && placement.file.is_none() && !HUGE_PAGES.is("off");
     let alignment = alignment.max(if is_advised { HUGE_PAGE } else { SLICE });
-    let mapping = crate::span::map_off_heap(mapped_length, alignment).ok_or(Error::NO_MEMORY)?;
+    let mapping = pages::map_aligned(mapped_length, alignment).ok_or(Error::NO_MEMORY)?;
     if is_advised {
         pages::advise_huge(mapping, true);
     }

@@ -1,8 +1,9 @@
-//! Memory that its owner vouches for, from `adopt` to `disown`. Nothing here reads, writes or maps it.
+//! Memory that its owner vouches for, from `adopt` to `disown`. Nothing here reads or writes it.
 
+use crate::os::avoided::{self, Plug};
 use crate::os::{Error, Extent, errno, pages};
 use crate::register::memory::chunks;
-use crate::register::ops;
+use crate::register::ops::{self, Permit};
 use crate::register::state::{self, Adoption, AdoptionRoom, Registry, Selection};
 use crate::register::types::{AdoptOptions, Dmabuf, Kinds};
 use crate::span::map;
@@ -17,6 +18,9 @@ pub unsafe fn adopt(address: *const u8, length: usize, options: &AdoptOptions) -
     if address.is_null() || range.is_empty() {
         return Err(Error::new(libc::EINVAL, "the range to adopt is empty, or starts at NULL"));
     }
+    // What this call maps must not land there either.
+    let _plug = (!pages::is_mapped(range)).then(|| Plug::over(range.round_out(pages::size())));
+    avoided::install(&FIRST_IN);
     super::start();
     check_vacant(&state::lock(), range)?;
     let mut identity = 0;
@@ -74,14 +78,17 @@ pub fn disown(address: *const u8) -> Result<(), Error> {
     Ok(())
 }
 
-/// For a Rust destructor, which cannot fail or wait: forgets the range at once, and leaves its regions to go when they
-/// can. A hit that is under way may still call its identity function. EBUSY under a pool.
-pub fn abandon_adopted(address: *const u8) -> Result<(), Error> {
+/// For a destructor, which cannot fail: disowns the range, or else forgets it and leaves its regions to go when they
+/// can. False if it lasts until its pool has closed, or an acquire that is under way has ended.
+pub fn abandon_adopted(address: *const u8) -> Result<bool, Error> {
+    if disown(address).is_ok() {
+        return Ok(true);
+    }
     let mut registry = state::lock();
-    let adoption = Adoption::unkept_at(&registry, address.addr())?;
-    registry.retire_over(Kinds::OWN_BOUNDED, adoption.extent());
-    adoption.remove(&mut registry);
-    Ok(())
+    let has_ended = Adoption::at(&registry, address.addr())?.abandon(&mut registry);
+    drop(registry);
+    ops::do_due(Permit::ALL_BACKENDS.releasing_pages());
+    Ok(has_ended)
 }
 
 /// The options of the adopted range that contains this one, with the dma-buf offset of `address`. A backend may ask.
@@ -94,7 +101,9 @@ pub fn query_adopted(address: *const u8, length: usize) -> Option<AdoptOptions> 
     Some(AdoptOptions { dmabuf, ..options })
 }
 
-/// The first adopted range that overlaps this one. The kernel may know nothing of it, so the heap asks before it maps.
-pub(super) fn first_in(range: Extent) -> Option<Extent> {
+static FIRST_IN: avoided::Search = first_in;
+
+/// The first adopted range that overlaps this one.
+fn first_in(range: Extent) -> Option<Extent> {
     Adoption::any_exists().then(|| Adoption::overlapping(&state::lock(), range).next().map(Adoption::extent))?
 }

@@ -27,7 +27,6 @@ static HOLDER: Holder = Holder {
     is_leased: heap::is_leased,
     stays_registered: heap::stays_registered,
     is_idle: heap::is_idle,
-    first_adopted: adopted::first_in,
     tick: time::tick,
 };
 

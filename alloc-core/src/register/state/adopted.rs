@@ -9,7 +9,7 @@ use super::registry::{Locked, Registry};
 use crate::os::meta::Slab;
 use crate::os::{Error, Extent, Isolated, SLICE, set_bits};
 use crate::register::index::{Adapter, HashIndex, Interval, IntervalTree, Query, Table};
-use crate::register::types::AdoptOptions;
+use crate::register::types::{AdoptOptions, Kinds};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
@@ -26,6 +26,8 @@ pub struct Adoption {
     /// which may free those blocks.
     pub has_pool: Locked<bool>,
     keepers: Locked<usize>,
+    /// Its owner has gone, so it ends as soon as nothing keeps it.
+    is_abandoned: Locked<bool>,
     regions: Locked<usize>,
 }
 
@@ -120,14 +122,24 @@ impl Adoption {
         ALL.tree.get(registry).search(Query::containing(0, range)).next()
     }
 
-    /// The one that starts at an address, unless something keeps it.
-    pub fn unkept_at(registry: &Registry, address: usize) -> Result<&'static Self, Error> {
+    /// The one that starts at an address.
+    pub fn at(registry: &Registry, address: usize) -> Result<&'static Self, Error> {
         let adoption = Extent::checked(address, 1).and_then(|byte| Self::around(registry, byte));
         let adoption = adoption.ok_or(Error::new(libc::ENOENT, "the address is in no adopted range"))?;
-        if let offset @ 1.. = address - adoption.extent().start {
-            Err(Error::new(libc::EINVAL, "the address is {} bytes past the start of its adopted range").with(offset))
+        let cause = "the address is {} bytes past the start of its adopted range";
+        match address - adoption.extent().start {
+            0 => Ok(adoption),
+            offset => Err(Error::new(libc::EINVAL, cause).with(offset)),
+        }
+    }
+
+    /// The same, unless something keeps it.
+    pub fn unkept_at(registry: &Registry, address: usize) -> Result<&'static Self, Error> {
+        let adoption = Self::at(registry, address)?;
+        if *adoption.has_pool.get(registry) {
+            Err(Error::new(libc::EBUSY, "the adopted range has a pool, which has to close first"))
         } else if adoption.is_kept(registry) {
-            Err(Error::new(libc::EBUSY, "the adopted range has a pool, or a lease is being acquired"))
+            Err(Error::new(libc::EBUSY, "a lease on the adopted range is being acquired"))
         } else {
             Ok(adoption)
         }
@@ -144,6 +156,7 @@ impl Adoption {
         let AdoptionRoom { record, larger_table } = *core::mem::ManuallyDrop::new(room);
         larger_table.inspect(|larger| ALL.index.grow(larger, Self::is_filed_under));
         record.options.set(registry, options);
+        record.is_abandoned.set(registry, false);
         ALL.tree.get_mut(registry).insert(record, 0, range);
         record.is_adopted.store(true, Relaxed);
         record.keys().into_iter().for_each(|key| ALL.index.insert(key, record, Self::is_filed_under));
@@ -161,6 +174,22 @@ impl Adoption {
             ALL.orders.store(0, Relaxed);
         }
         self.recycle_if_unused(registry);
+    }
+
+    /// Ends it now, or else once nothing keeps it, and says whether it has ended. Its regions go when they can.
+    pub fn abandon(&'static self, registry: &mut Registry) -> bool {
+        self.is_abandoned.set(registry, true);
+        self.end_if_abandoned(registry)
+    }
+
+    fn end_if_abandoned(&'static self, registry: &mut Registry) -> bool {
+        let ends = *self.is_abandoned.get(registry) && !self.is_kept(registry);
+        if ends {
+            self.is_abandoned.set(registry, false);
+            registry.retire_over(Kinds::OWN_BOUNDED, self.extent());
+            self.remove(registry);
+        }
+        ends
     }
 
     pub(super) fn count_region(&'static self, registry: &mut Registry, begins: bool) {
@@ -206,10 +235,16 @@ impl Adoption {
         *self.keepers.get_mut(registry) += 1;
     }
 
-    pub fn let_go(&self, registry: &mut Registry) {
+    pub fn let_go(&'static self, registry: &mut Registry) {
         let keepers = self.keepers.get_mut(registry);
         // A callback may have forked.
         *keepers = keepers.saturating_sub(1);
+        self.end_if_abandoned(registry);
+    }
+
+    pub fn end_pool(&'static self, registry: &mut Registry) {
+        self.has_pool.set(registry, false);
+        self.end_if_abandoned(registry);
     }
 
     pub fn is_kept(&self, registry: &Registry) -> bool {

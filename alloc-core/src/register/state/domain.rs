@@ -186,6 +186,14 @@ impl Domain {
         self.book.get_mut(registry).hooks = hooks;
     }
 
+    /// Replaces its backend and its hooks with ones that call nothing.
+    pub(in crate::register) fn disconnect(&self, registry: &mut Registry) {
+        let book = self.book.get_mut(registry);
+        book.setup.device = book.setup.device.disconnected();
+        // Regions that are owed a hook need one to call.
+        book.hooks = book.hooks.map(|hooks| Hooks { on_register: None, on_retire: None, on_deregister: None, ..hooks });
+    }
+
     pub(in crate::register) fn usage<'a>(&'a self, registry: &'a Registry) -> &'a Usage {
         &self.book.get(registry).usage
     }

@@ -139,6 +139,18 @@ impl Device {
         }
     }
 
+    /// The same limits, with a backend that refuses everything.
+    pub(in crate::register) fn disconnected(self) -> Self {
+        extern "C" fn register(_: *mut c_void, _: *mut c_void, _: usize, _: c_uint, _: *mut Keys) -> c_int {
+            libc::ENODEV
+        }
+        extern "C" fn deregister(_: *mut c_void, _: *const Keys) -> c_int {
+            libc::ENODEV
+        }
+        let explain = |errno| Some(Error::new(errno, "the domain was abandoned, so its backend is no longer called"));
+        Self { register, deregister, close: None, accepts_thread: None, explain, ..self }
+    }
+
     pub(in crate::register) fn call_register(&self, range: Extent, access: Access) -> Result<Keys, i32> {
         let asked = Keys::for_range(range);
         let mut keys = asked;

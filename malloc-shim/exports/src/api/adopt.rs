@@ -60,6 +60,11 @@ extern "C" fn rdmalloc_disown(address: *const u8) -> c_int {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn rdmalloc_abandon(address: *const u8) -> c_int {
+    answer(|| register::abandon_adopted(address).map(drop))
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn rdmalloc_query_adopted(
     address: *const u8,
     length: usize,

@@ -171,3 +171,8 @@ extern "C" fn rdmalloc_domain_progress_fd(domain: Handle, output: Option<&mut Ma
 extern "C" fn rdmalloc_domain_close(domain: Handle) -> c_int {
     answer(|| named(domain)?.close())
 }
+
+#[unsafe(no_mangle)]
+extern "C" fn rdmalloc_domain_abandon(domain: Handle) -> c_int {
+    answer(|| named(domain)?.close_or_disconnect())
+}

@@ -7,7 +7,7 @@ use super::Pool;
 use super::members::MAX_MEMBERS;
 use super::shape::{self, LINE, UNIT};
 use super::units::FreeUnits;
-use crate::os::{Extent, meta};
+use crate::os::{Error, Extent, meta};
 use crate::register::index::Interval;
 use crate::register::state::{Domain, Locked, Region};
 use crate::register::types::Keys;
@@ -123,6 +123,8 @@ pub struct Chunk {
     pub(super) next: Locked<Option<&'static Chunk>>,
     /// For one that is leaving: whether its pages are to be taken out of the file.
     pub(super) punches_hole: Locked<bool>,
+    /// The latest failure to make a region that it lacks, with the member's index, for threads that cannot try.
+    pub(in crate::register) refusal: Locked<Option<(usize, Error)>>,
 }
 
 // SAFETY: the fields that are not `Sync` are under the pool's lock.
@@ -157,6 +159,7 @@ impl Chunk {
             link: LinkedListLink::new(),
             next: Locked::new(None),
             punches_hole: Locked::new(false),
+            refusal: Locked::new(None),
         });
         chunk.inspect(|&chunk| _ = ptr::from_ref(chunk).expose_provenance())
     }

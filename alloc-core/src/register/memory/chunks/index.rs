@@ -113,6 +113,7 @@ impl Chunk {
         chunk.file_offset.store(file_offset, Relaxed);
         chunk.is_adopted.store(is_adopted, Relaxed);
         let mut registry = state::lock();
+        chunk.refusal.set(&mut registry, None);
         INDEX.tree.get_mut(&mut registry).insert(chunk, 0, extent);
         chunk.set_tags(extent);
         Some(chunk)

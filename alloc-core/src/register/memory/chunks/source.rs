@@ -64,7 +64,7 @@ impl Source {
     pub fn close(self) {
         match self {
             Self::Heap | Self::Mapped(..) => self.file().into_iter().for_each(MemoryFile::close),
-            Self::Adopted(adoption) => adoption.has_pool.set(&mut state::lock(), false),
+            Self::Adopted(adoption) => adoption.end_pool(&mut state::lock()),
         }
     }
 
