@@ -1,7 +1,7 @@
 /* A freed block that waits keeps its addresses, but only the pages that its regions and leases need. */
 #include "rig.h"
 
-/* Longer than the blocks that a lease keeps whole. */
+/* More than the heap keeps of freed memory, so that it sheds at once. */
 #define VAST (200 * MIB)
 
 static char *sparse_block(size_t size) {
@@ -54,13 +54,27 @@ POLICY_CASE(the_pages_of_each_region_go_once_its_own_lease_has_ended) {
     expect_only(last, MIB, block, VAST);
 }
 
-POLICY_CASE(a_shorter_block_stays_whole_under_a_lease) {
+POLICY_CASE(a_shorter_block_sheds_in_a_trim) {
     struct rig rig = OPEN_RIG(.reuse = reuse);
-    char *block = marked_block(40 * MIB, 0xa5);
-    lease_of(rig, block + MIB, 64, LOCAL);
+    char *block = sparse_block(8 * MIB), *leased = block + 4 * MIB;
+    mark(leased, 64, 0xa5);
+    rdmalloc_lease lease = lease_of(rig, leased, 64, LOCAL);
     free(block);
     rdmalloc_trim();
-    EXPECT(is_marked(block, 40 * MIB, 0xa5));
+    expect_only(leased, MIB, block, 8 * MIB);
+    expect_withheld(block, 8 * MIB);
+    EXPECT(device_sees(rig, &lease.keys, leased, 64, 0xa5) && is_marked(leased, 64, 0xa5));
+}
+
+CASE(and_many_of_them_keep_no_more_than_free_memory_would) {
+    EXPECT_OK(rdmalloc_set("RDMALLOC_KEEP_BYTES", "40 MiB"));
+    struct rig rig = open_rig(NULL);
+    for (int i = 0; i < 8; i++) {
+        char *block = sparse_block(16 * MIB);
+        lease_with(rig, block, 64, LOCAL, RDMALLOC_ACQUIRE_EXACT);
+        free(block);
+    }
+    EXPECT_THAT(heap_stats().waiting_bytes, <=, 41 * MIB);
 }
 
 static char *free_under_a_deferred_region(struct rig rig) {

@@ -5,12 +5,8 @@ use crate::os::{Extent, SLICE};
 use crate::register::ops::reuse;
 use crate::register::state::{self, Registry};
 use crate::register::types::Kinds;
-use crate::span::policy::{DEFAULT_KEEP, Policy};
+use crate::span::policy::Policy;
 use crate::span::{State, store, waiting};
-
-/// Guarantee 3 keeps every byte of a leased block up to this length. A longer one is more than the heap would keep of
-/// free memory, and has only the pages under its leases and regions kept.
-const LONGEST_KEPT_WHOLE: usize = DEFAULT_KEEP;
 
 /// Has each block shed that the policy makes due, and returns how many bytes that was.
 pub(super) fn shed(policy: &Policy) -> usize {
@@ -23,9 +19,6 @@ pub(super) fn shed(policy: &Policy) -> usize {
         let (block, had_shed) = (span.extent(), span.shed.get());
         allowance = allowance.saturating_sub(block.len() - had_shed);
         let is_leased = registry.is_leased(block);
-        if is_leased && block.len() <= LONGEST_KEPT_WHOLE {
-            continue;
-        }
         // In transit, it is neither let go nor covered by a new window.
         span.set_state(State::InTransit);
         drop(store);

@@ -1,7 +1,7 @@
 //! The rules for memory that is handed out, freed and released.
 
 use super::{Block, Oracle, Reusable, Witness, call, forbid, strike_out, whole_pages};
-use rdmalloc_core::os::Extent;
+use rdmalloc_core::os::{Extent, SLICE};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -83,9 +83,10 @@ impl Oracle {
         let on_it = self.leases.iter_mut().filter(|lease| lease.owners.contains(&block.tag));
         for lease in on_it.filter(|lease| lease.range.overlaps(freed)) {
             lease.guarded = lease.guarded.hull(freed);
-            lease
-                .witnesses
-                .extend(block.seals().into_iter().filter(|seal| freed.contains(Extent::at(seal.address, 8))));
+            // A large block of the heap keeps only the slices that are leased.
+            let may_shed = block.is_large && block.pool.is_none();
+            let kept = if may_shed { lease.range.round_out(SLICE).clip(freed) } else { freed };
+            lease.witnesses.extend(block.seals().into_iter().filter(|seal| kept.contains(Extent::at(seal.address, 8))));
         }
         let over_it = self.regions.iter_mut().filter(|region| region.extent.overlaps(freed));
         over_it.filter(|region| region.reusable == Reusable::Never).for_each(|region| region.is_spent = true);
@@ -99,6 +100,7 @@ impl Oracle {
         let foreign = self.foreign.iter().filter(|region| region.extent.overlaps(range));
         forbid(foreign, "guarantee 8: pages under other code's region were released", range);
         let leases = self.leases.iter().filter(|lease| lease.guarded.overlaps(range));
+        let leases = leases.filter(|lease| lease.range.round_out(SLICE).overlaps(range));
         forbid(leases, "guarantee 3: pages under a lease were released", range);
         forbid(self.blocks.iter().filter(|block| block.extent.overlaps(range)), "pages in use were released", range);
     }
