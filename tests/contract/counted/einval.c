@@ -93,6 +93,50 @@ CASE(one_that_is_refused_only_local_write_costs_one) {
     EXPECT_EQ(rig.device->regions, 99);
 }
 
+static void refuse_each_mebibyte(char *start, size_t count) {
+    rdmalloc_lease lease;
+    for (size_t i = 0; i < 500; i++) {
+        EXPECT_ERROR(rdmalloc_acquire(rig.domain, start + i % count * MIB, MIB, REMOTE, &lease), EINVAL, "refused");
+        EXPECT(!last_error_has("limit"));
+    }
+}
+
+CASE(many_bad_buffers_cost_few_regions_and_a_full_device_still_gets_room) {
+    open_with_pages(100);
+    bad = malloc(bad_length = 40 * MIB);
+    refuse_each_mebibyte(bad, 40);
+    EXPECT_THAT(rig.device->regions, >=, 100 - 12);
+    most_bytes = 100 * page_size();
+    lease_of(rig, valloc(50 * page_size()), 50 * page_size(), REMOTE);
+    cache_pages(100);
+}
+
+CASE(so_do_windows_that_are_too_long) {
+    open_with_pages(100);
+    longest = LARGE;
+    for (int i = 0; i < 200; i++) keys_of(rig, malloc(MIB), 64, REMOTE);
+    EXPECT_THAT(stats_of(rig).evictions, <=, 12);
+}
+
+CASE(room_that_another_process_has_taken_meanwhile_is_made_in_the_end) {
+    rdmalloc_lease lease;
+    open_with_pages(100);
+    bad = malloc(bad_length = 4 * MIB);
+    refuse_each_mebibyte(bad, 4);
+    most_bytes = rig.device->bytes;
+    char *block = valloc(page_size());
+    for (int tries = 1; rdmalloc_acquire(rig.domain, block, page_size(), REMOTE, &lease); tries++)
+        EXPECT_THAT(tries, <, 4);
+}
+
+CASE(a_device_that_leases_fill_at_once_is_not_called_a_bad_buffer) {
+    rdmalloc_lease lease;
+    most_bytes = MIB;
+    open_with_pages(0);
+    lease_of(rig, valloc(MIB), MIB, REMOTE);
+    EXPECT_ERROR(rdmalloc_acquire(rig.domain, valloc(MIB), MIB, REMOTE, &lease), EINVAL, "limit on pages");
+}
+
 CASE(a_buffer_that_is_good_again_has_room_made_for_it) {
     open_with_pages(100);
     char *block = bad = malloc(bad_length = LARGE);

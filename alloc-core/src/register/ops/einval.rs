@@ -4,6 +4,9 @@
 //! One eviction cures a lack of regions. If it does not help, shorter and longer starts of the range are registered to
 //! find where the refusals begin. If another eviction moves that point, pages are lacking. Otherwise the buffer is bad,
 //! and is remembered so that another try costs no region.
+//!
+//! After a few bad buffers in a row, the search comes first, and nothing is evicted unless the refusals begin beyond what
+//! was registered before those evictions.
 
 use super::Backend;
 use super::miss::{Miss, Recovery, call_backend};
@@ -22,8 +25,12 @@ pub enum Inquiry {
     NotBegun,
     /// Nothing can be evicted, or the buffer is known to be bad.
     Pointless,
+    /// Evictions have cured nothing lately, so the next needs evidence of a limit.
+    Doubting,
     /// One region has gone, which leaves room for a region of one page.
     HasEvicted,
+    /// That did not help, and less is being asked for.
+    HasEvictedInVain,
     /// As many bytes have gone as the request lacked.
     HasMadeRoom,
 }
@@ -32,37 +39,70 @@ impl Miss<'_> {
     pub fn after_einval(&mut self, mut backend: Backend, plan: &Plan) -> Recovery {
         let Request { range, access, .. } = *self.request;
         if self.inquiry == Inquiry::NotBegun {
-            self.inquiry = Inquiry::Pointless;
-            if !self.domain.refusals(&state::lock()).is_incurable(range, access) {
-                let has_evicted;
-                (backend, has_evicted) = evict_one(backend)?;
-                if has_evicted {
-                    self.inquiry = Inquiry::HasEvicted;
+            let mut registry = state::lock();
+            let refusals = self.domain.refusals_mut(&mut registry);
+            if refusals.is_incurable(range, access) {
+                self.inquiry = Inquiry::Pointless;
+            } else if refusals.doubts() {
+                self.inquiry = Inquiry::Doubting;
+            } else {
+                drop(registry);
+                backend = self.begin_evicting(backend)?;
+                if self.inquiry == Inquiry::HasEvicted {
                     return Ok((backend, Ok(())));
                 }
             }
         }
         if self.inquiry != Inquiry::Pointless && self.ask_for_less(plan) {
+            if self.inquiry == Inquiry::HasEvicted {
+                self.inquiry = Inquiry::HasEvictedInVain;
+            }
             return Ok((backend, Ok(())));
         }
         match self.ask_literally(plan, libc::EINVAL) {
             Ok(()) => Ok((backend, Ok(()))),
             Err(error) if self.inquiry == Inquiry::Pointless => Ok((backend, Err(self.or_full(error)))),
+            Err(error) if self.inquiry == Inquiry::Doubting => self.evict_on_evidence(backend, error),
             Err(error) => self.make_room_if_that_helps(backend, error),
         }
+    }
+
+    fn begin_evicting(&mut self, backend: Backend) -> Result<Backend, Error> {
+        self.domain.note_load(&mut state::lock());
+        let (backend, has_evicted) = evict_one(backend)?;
+        self.inquiry = if has_evicted { Inquiry::HasEvicted } else { Inquiry::Pointless };
+        Ok(backend)
+    }
+
+    fn evict_on_evidence(&mut self, backend: Backend, error: Error) -> Recovery {
+        let (_, refused) = self.find_refusal(&backend, false);
+        let registry = state::lock();
+        let bytes = self.domain.setup(&registry).device.pinning.bytes(self.first_pages(refused));
+        if self.domain.has_had_room_for(&registry, bytes) {
+            return Ok((backend, Err(error)));
+        }
+        drop(registry);
+        let backend = self.begin_evicting(backend)?;
+        self.level = Level::Exact;
+        Ok((backend, if self.inquiry == Inquiry::HasEvicted { Ok(()) } else { Err(self.or_full(error)) }))
+    }
+
+    /// How many of the request's first pages the backend takes, and how many it refuses. The length doubles until it is
+    /// refused, so little more is pinned than there is room for.
+    fn find_refusal(&self, backend: &Backend, is_one_enough: bool) -> (usize, usize) {
+        let (mut taken, mut refused) = (0, self.request.range.round_out(pages::size()).len() / pages::size());
+        while refused - taken > 1 && !(is_one_enough && taken > 0) {
+            let pages = (2 * taken).clamp(1, taken.midpoint(refused));
+            *if self.probe(backend, pages) { &mut taken } else { &mut refused } = pages;
+        }
+        (taken, refused)
     }
 
     fn make_room_if_that_helps(&mut self, mut backend: Backend, error: Error) -> Recovery {
         let Request { range, access, .. } = *self.request;
         let longest_cured = self.domain.refusals(&state::lock()).longest_cured;
-        let is_familiar = self.inquiry == Inquiry::HasEvicted && range.len() <= longest_cured;
-
-        // In pages. The length doubles until it is refused, so little more is pinned than there is room for.
-        let (mut taken, mut refused) = (0, range.round_out(pages::size()).len() / pages::size());
-        while refused - taken > 1 && !(is_familiar && taken > 0) {
-            let pages = (2 * taken).clamp(1, taken.midpoint(refused));
-            *if self.probe(&backend, pages) { &mut taken } else { &mut refused } = pages;
-        }
+        let is_familiar = self.inquiry != Inquiry::HasMadeRoom && range.len() <= longest_cured;
+        let (taken, refused) = self.find_refusal(&backend, is_familiar);
         let mut lacks_pages = taken > 0;
         if lacks_pages && !is_familiar {
             let has_evicted;
@@ -109,16 +149,25 @@ impl Miss<'_> {
         is_taken
     }
 
-    /// Names the device's limit too, if this backend is known to mean that.
+    /// For when nothing can be evicted: names the device's limit too, if this backend is known to mean that, or may.
     fn or_full(&self, error: Error) -> Error {
         let (registry, Request { range, access, .. }) = (state::lock(), *self.request);
         let refusals = self.domain.refusals(&registry);
-        if refusals.longest_cured == 0 || refusals.is_incurable(range, access) {
-            return error;
+        if refusals.is_incurable(range, access) {
+            error
+        } else if refusals.longest_cured > 0 || refusals.has_been_full {
+            let cause = "the backend refused the range with errno {}, as it does when the device's limit on pages or \
+                         regions is met, and nothing can be evicted";
+            Error::reported(libc::EINVAL, cause).met(Limit::Device)
+        } else if self.domain.usage(&registry).regions > 0
+            && (self.domain.setup(&registry).device.explain)(libc::EINVAL).is_none()
+        {
+            let cause = "the backend refused the range with errno {}, and nothing can be evicted: either leased regions \
+                         fill the device's limit on pages or regions, or the range is bad";
+            Error::reported(libc::EINVAL, cause)
+        } else {
+            error
         }
-        let cause = "the backend refused the range with errno {}, as it does when the device's limit on pages is met, \
-                     and nothing can be evicted";
-        Error::reported(libc::EINVAL, cause).met(Limit::Device)
     }
 
     /// Learns from a success.
@@ -127,11 +176,15 @@ impl Miss<'_> {
         let (refusals, Request { range, access, .. }) = (self.domain.refusals_mut(registry), *self.request);
         match (self.inquiry, self.level) {
             // The local write that a cached region has was refused, as it will be next time.
-            (Inquiry::HasEvicted, Level::Literal) => refusals.note_incurable(range, access),
+            (Inquiry::HasEvicted | Inquiry::HasEvictedInVain, Level::Literal) => refusals.note_incurable(range, access),
             (_, Level::Literal) => {}
-            // The device does fill up, so another process may have taken the room that was made for those in vain.
-            (Inquiry::HasEvicted | Inquiry::HasMadeRoom, _) => refusals.forget_within(Extent::ALL),
-            (Inquiry::NotBegun | Inquiry::Pointless, _) => refusals.forget_within(range),
+            // The window may have been all that was wrong.
+            (Inquiry::HasEvictedInVain, _) => {
+                refusals.note_futile();
+                refusals.forget_within(range);
+            }
+            (Inquiry::HasEvicted | Inquiry::HasMadeRoom, _) => refusals.note_cured(),
+            (Inquiry::NotBegun | Inquiry::Pointless | Inquiry::Doubting, _) => refusals.forget_within(range),
         }
     }
 }
