@@ -78,6 +78,13 @@ POLICY_CASE(a_hit_in_each_kind_of_memory) {
     expect_hits_free_of_locks(hit_in_turn);
 }
 
+POLICY_CASE(a_hit_on_each_of_the_whole_buffers_that_fill_a_hard_budget) {
+    rig = OPEN_RIG(.reuse = reuse, .max_bytes = 8 * MIB);
+    add(malloc(5 * MIB), 5 * MIB, LOCAL);
+    for (int i = 0; i < 2; i++) add(malloc(MIB), MIB, LOCAL), add(malloc(20 * KIB), 20 * KIB, REMOTE);
+    expect_hits_free_of_locks(hit_in_turn);
+}
+
 static int same_allocation(void *context, const void *addr, uint64_t *identity) {
     (void)context, (void)addr;
     *identity = 1;

@@ -102,6 +102,22 @@ CASE(a_message_beside_many_domains) {
     expect_flat(open_a_domain, send_a_large_message);
 }
 
+static void reuse_the_block(void) {
+    free(memory);
+    memory = malloc(LARGE);
+}
+
+static void register_in_a_new_domain(void) {
+    if (added % 8 == 0) keys_of(OPEN_RIG(.reuse = KEEP), memory, LARGE, LOCAL);
+}
+
+CASE(a_free_of_memory_that_many_domains_keep) {
+    EXPECT_OK(rdmalloc_set("RDMALLOC_DECAY", "3600s"));
+    memory = malloc(LARGE);
+    expect_flat(register_in_a_new_domain, reuse_the_block);
+    EXPECT_EQ(span_of(memory).regions, MANY / 8);
+}
+
 static rdmalloc_pool *pool;
 
 static void *from_the_pool(size_t size, size_t alignment) {

@@ -16,20 +16,13 @@ fn in_each_domain(change: impl Fn(&mut Registry, &Domain)) {
     }
 }
 
-/// Programs trim often, so a backend that keeps failing is tried with only a few regions, those that have waited
-/// longest. Each one that goes has the next tried.
-fn retry_some_stranded(registry: &mut Registry, domain: &Domain) {
-    const FEW: usize = 8;
-    for _ in 0..FEW {
-        registry.oldest(domain, Queue::Stranded).inspect(|region| registry.retry(region));
-    }
-}
-
 /// Deregisters and gives back all freed memory that it can, and returns how many bytes that was.
 pub fn trim() -> usize {
     background::paused(|| {
         in_each_domain(|registry, domain| {
-            retry_some_stranded(registry, domain);
+            // Programs trim often, so a backend that keeps refusing gets only a few. Each stranded one that goes has the
+            // next tried.
+            [Queue::Stranded, Queue::Delayed].into_iter().for_each(|queue| registry.retry_some(domain, queue));
             evict::expire(registry, domain);
         });
         do_due(Permit::ALL_BACKENDS.waiting());

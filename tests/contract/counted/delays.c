@@ -55,6 +55,28 @@ CASE(our_own_thread_tries_again_for_a_program_that_makes_no_call) {
     EXPECT_SOON(!stats_of(rig).regions);
 }
 
+CASE(a_call_that_is_not_progress_tries_only_a_few_again) {
+    EXPECT_OK(rdmalloc_set("RDMALLOC_DECAY", "10ms"));
+    struct rig rig = open_rig(NULL), other = open_rig(NULL);
+    char *blocks[2000];
+    for (size_t i = 0; i < COUNT(blocks); i++) keys_of(rig, blocks[i] = malloc(LARGE), 1, LOCAL);
+    rig.device->dereg_error = EAGAIN;
+    for (size_t i = 0; i < COUNT(blocks); i++) free(blocks[i]);
+    size_t calls = rig.device->calls;
+    /* Our own thread may not call this backend, so it leaves the work to any call. */
+    EXPECT_SOON((free(registered_block(other, MIB)), rig.device->calls > calls));
+    EXPECT_THAT(rig.device->calls - calls, <, COUNT(blocks));
+    EXPECT_OK(rdmalloc_set("RDMALLOC_BACKGROUND", "off"));
+    rdmalloc_trim();
+    EXPECT_SOON(has_work(rig));
+    calls = rig.device->calls;
+    keys_of(rig, malloc(1), 1, REMOTE);
+    EXPECT_THAT(rig.device->calls - calls, <, 100);
+    rig.device->dereg_error = 0;
+    EXPECT_OK(rdmalloc_domain_progress(rig.domain));
+    EXPECT_EQ(rig.device->regions, 1);
+}
+
 CASE(a_call_that_promises_a_dead_key_says_not_yet) {
     struct rig rig = open_rig(NULL);
     char *block = malloc(MIB);

@@ -47,7 +47,58 @@ CASE(but_the_next_long_block_finds_that_region_warm) {
         keys_of(rig, block + MIB, 64, LOCAL);
         free(block);
     }
-    EXPECT_EQ(rig.device->calls, 1);
+    /* The short lease has a region of its own. */
+    EXPECT_EQ(rig.device->calls, 2);
+}
+
+POLICY_CASE(small_leases_fit_whatever_request_made_the_regions) {
+    static const size_t sizes[][2] = {{MIB, MIB / 2}, {MIB, MIB}, {16 * MIB, MIB}};
+    for (size_t shape = 0; shape < 2 * COUNT(sizes); shape++) {
+        struct rig rig = OPEN_RIG(.reuse = reuse, .max_bytes = 8 * MIB);
+        for (size_t i = 0; i < MIB / 2 / page_size(); i++) {
+            case_context("shape %zu, block %zu", shape, i);
+            char *block = malloc(sizes[shape / 2][0]);
+            keys_of(rig, block, sizes[shape / 2][1], LOCAL);
+            lease_of(rig, block, 64, LOCAL);
+            if (shape % 2) free(block);
+        }
+    }
+}
+
+POLICY_CASE(and_if_they_outlast_a_long_lease) {
+    struct rig rig = OPEN_RIG(.reuse = reuse, .max_bytes = 8 * MIB);
+    for (size_t i = 0; i < MIB / 2 / page_size(); i++) {
+        char *block = malloc(MIB);
+        rdmalloc_lease whole = lease_of(rig, block, MIB, LOCAL);
+        lease_of(rig, block, 64, LOCAL);
+        rdmalloc_release(&whole);
+    }
+}
+
+CASE(and_if_the_budget_comes_after_the_regions) {
+    struct rig rig = open_rig(NULL);
+    char *blocks[8];
+    for (size_t i = 0; i < COUNT(blocks); i++) keys_of(rig, blocks[i] = aligned_alloc(MIB, MIB), MIB, LOCAL);
+    EXPECT_OK(rdmalloc_domain_set_limits(rig.domain, OPTIONS(.max_bytes = 8 * MIB)));
+    for (size_t i = COUNT(blocks); i--;) lease_of(rig, blocks[i], 64, LOCAL);
+    lease_of(rig, malloc(MIB), MIB, LOCAL);
+}
+
+CASE(a_small_lease_shares_a_long_region_if_no_other_can_be_made) {
+    struct rig rig = OPEN_RIG(.max_bytes = 8 * MIB);
+    char *block = aligned_alloc(MIB, 8 * MIB);
+    lease_of(rig, block, 8 * MIB, LOCAL);
+    EXPECT_EQ(lease_of(rig, block, 64, LOCAL).keys.length, 8 * MIB);
+}
+
+CASE(and_with_no_limit_it_always_does) {
+    struct rig rig = open_rig(NULL);
+    for (size_t i = 1; i <= 200; i++) {
+        char *block = malloc(MIB);
+        keys_of(rig, block, MIB, LOCAL);
+        lease_of(rig, block, 64, LOCAL);
+        EXPECT_EQ(rig.device->calls, i);
+    }
 }
 
 static struct rig deferring_with_idle_mebibytes(int count) {

@@ -21,7 +21,14 @@ pub(super) fn try_large(domain: &Domain, start: usize, length: usize, access_bit
     let Some(region) = domain.by_slice.get(start) else { return Attempt::Miss };
     let Some(thread) = ThreadSlot::current() else { return Attempt::Miss };
     let range = Extent { start, end: start.wrapping_add(length) };
-    try_region(domain, thread, region, range, access_bits, || region.gate.admits(thread.user()))
+    try_region(
+        domain,
+        thread,
+        region,
+        range,
+        || region.grants_openly(access_bits),
+        || region.gate.admits(thread.user()),
+    )
 }
 
 /// The usual hit in a small block: one that is held already.
@@ -31,7 +38,15 @@ pub(super) fn try_small(domain: &Domain, span: &Span, start: usize, length: usiz
     let (block, range) = (span.block(index), Extent { start, end: start.wrapping_add(length) });
     let region = domain.by_hash.candidates(block.start).next().filter(|region| region.belongs_to(domain))?;
     let thread = ThreadSlot::current().filter(|_| holds.held.contains(index) && range.end <= block.end)?;
-    try_region(domain, thread, region, range, access_bits, || region.gate.admits(thread.user())).or_retract(thread)
+    try_region(
+        domain,
+        thread,
+        region,
+        range,
+        || region.grants_openly(access_bits),
+        || region.gate.admits(thread.user()),
+    )
+    .or_retract(thread)
 }
 
 /// The usual hit in an adopted range that has no slice to itself, or has an identity to check.
@@ -44,11 +59,11 @@ pub(super) fn try_adopted(domain: &Domain, start: usize, length: usize, access_b
     let thread = ThreadSlot::current()?;
     // SAFETY: it is called only once the gate has let the slot in.
     let enter = || region.gate.admits(thread.user()) && unsafe { adopted::serves(region, range) };
-    try_region(domain, thread, region, range, access_bits, enter).or_retract(thread)
+    try_region(domain, thread, region, range, || region.grants_openly(access_bits), enter).or_retract(thread)
 }
 
 /// Every other hit: in a pool or static data, with other rights than the slice's region has, by a thread that is new
-/// to the region, or beside leases that the thread holds already.
+/// to the region, on a guarded region, or beside leases that the thread holds already.
 pub(super) fn search(domain: &Domain, range: Extent, place: Place, access: Access) -> Option<Lease> {
     let first = match place {
         Place::Large(..) | Place::Adopted(_) => domain.by_slice.get(range.start),
@@ -72,7 +87,8 @@ pub(super) fn search(domain: &Domain, range: Extent, place: Place, access: Acces
             _ => !place.needs_exact_bounds(access) || region.extent() == range,
         };
         let enter = || region.gate.enter(thread.bit()) && is_right();
-        if let Some(lease) = try_region(domain, thread, region, range, granted.bits(), enter).or_retract(thread) {
+        let suits = || region.grants(granted.bits()) && region.takes_hit(range);
+        if let Some(lease) = try_region(domain, thread, region, range, suits, enter).or_retract(thread) {
             return Some(lease);
         }
     }
@@ -86,7 +102,7 @@ fn try_region(
     thread: &'static ThreadSlot,
     region: &'static Region,
     range: Extent,
-    access_bits: u32,
+    suits: impl FnOnce() -> bool,
     pass_gate: impl FnOnce() -> bool,
 ) -> Attempt {
     let Some(ticket) = thread.slot.publish(Hazard { region: region.address(), range }) else { return Attempt::Miss };
@@ -94,7 +110,7 @@ fn try_region(
     let keys = || unsafe { region.keys_unlocked() };
     if pass_gate()
         && region.belongs_to(domain)
-        && region.grants(access_bits)
+        && suits()
         && !range.is_empty()
         && Extent::at(keys().addr.addr(), keys().length).contains(range)
     {

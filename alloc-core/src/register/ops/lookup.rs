@@ -11,15 +11,37 @@ use core::ptr;
 
 /// Begins a lease on a cached region that serves the request, and returns its keys.
 pub fn lease_cached(registry: &mut Registry, domain: &Domain, request: &Request, lease: &CountedLease) -> Option<Keys> {
-    let region = find(registry, domain, request)?;
+    let region = find(registry, domain, request, |region| slack::may_lease(registry, domain, region, request.range))?;
+    Some(begin(registry, domain, region, request, lease))
+}
+
+/// The same whatever the slack, for when no tighter region can be made.
+pub fn lease_any(registry: &mut Registry, domain: &Domain, request: &Request, lease: &CountedLease) -> Option<Keys> {
+    domain.check_open(registry).ok()?;
+    let region = find(registry, domain, request, |_| true)?;
+    Some(begin(registry, domain, region, request, lease))
+}
+
+fn begin(
+    registry: &mut Registry,
+    domain: &Domain,
+    region: &'static Region,
+    request: &Request,
+    lease: &CountedLease,
+) -> Keys {
     slack::note_use(registry, domain, region, request.range);
     remember(registry, domain, region, request, Extent::at(request.range.start, 1));
     registry.count(domain, |stats| stats.hits += 1);
     registry.begin_lease(lease, region, request.range, request.mode.loose);
-    Some(region.keys(registry))
+    region.keys(registry)
 }
 
-fn find(registry: &Registry, domain: &Domain, request: &Request) -> Option<&'static Region> {
+fn find(
+    registry: &Registry,
+    domain: &Domain,
+    request: &Request,
+    fits: impl Fn(&Region) -> bool,
+) -> Option<&'static Region> {
     const SHARED: Kinds = kinds_where!(rules => rules.found.is_shared());
     /// How many regions with too much slack are passed over.
     const TRIES: usize = 8;
@@ -39,7 +61,7 @@ fn find(registry: &Registry, domain: &Domain, request: &Request) -> Option<&'sta
         let mut containing = domain.serving(registry).search(query);
         let first = containing.next()?;
         let mut candidates = core::iter::once(first).chain(containing).take(TRIES).chain(tightest());
-        candidates.find(|region| slack::may_lease(registry, domain, region, range))
+        candidates.find(|region| fits(region))
     })
 }
 

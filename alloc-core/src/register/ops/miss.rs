@@ -28,6 +28,17 @@ pub fn register(
     lease: &CountedLease,
     registrations: u64,
 ) -> Result<Keys, Error> {
+    // A region may have been passed over for its slack, and is better than none.
+    let passed_over = |error| lookup::lease_any(&mut state::lock(), domain, request, lease).ok_or(error);
+    make_region(domain, request, lease, registrations).or_else(passed_over)
+}
+
+fn make_region(
+    domain: &'static Domain,
+    request: &Request,
+    lease: &CountedLease,
+    registrations: u64,
+) -> Result<Keys, Error> {
     let mut backend = Backend::wait_for(domain)?;
     if evict::may_expire(domain) {
         evict::expire(&mut state::lock(), domain);

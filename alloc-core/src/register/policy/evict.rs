@@ -19,14 +19,20 @@ pub const KEPT: Selection =
 /// Puts the kept regions over a freed block first in line. Whether all their blocks are freed is checked only when
 /// their turn comes, as that takes a walk over their spans.
 pub fn note_freed(registry: &mut Registry, block: Extent) {
-    slack::note_freed(registry, block);
-    if held::is_all_freed(block) {
-        let mut search = Search::overlapping(KEPT, block);
-        while let Some(region) = registry.regions().next(&mut search) {
-            region.gate.take_recent();
-            region.last_used.store(clock::coarse(), Relaxed);
-            registry.move_to_back(region, Queue::Freed);
-        }
+    /// The walk ends once it has met so many regions that are in line already, or leased. Each other step is paid for by
+    /// the acquire or the eviction that took its region out of line.
+    const MOST_UNMOVED: usize = 16;
+    if !held::is_all_freed(block) {
+        return;
+    }
+    let (mut search, mut unmoved) = (Search::overlapping(KEPT, block), 0);
+    while unmoved < MOST_UNMOVED
+        && let Some(region) = registry.regions().next(&mut search)
+    {
+        unmoved += usize::from(region.life(registry).queue() != Some(Queue::Idle));
+        region.gate.take_recent();
+        region.last_used.store(clock::coarse(), Relaxed);
+        registry.move_to_back(region, Queue::Freed);
     }
 }
 
@@ -173,6 +179,7 @@ pub fn apply_limits(registry: &mut Registry, domain: &Domain) {
     registry.set_next_expiry(domain, if has_idle_time { 0 } else { u64::MAX });
     expire(registry, domain);
     enforce_budgets(registry, domain);
+    slack::apply_budget(registry, domain);
 }
 
 /// The next region that should give way to the user's other processes, as it has not been hit for [`IDLE_IF_SHARED`].

@@ -1,9 +1,9 @@
 //! Keeps what is pinned without being asked for from using up a budget that makes acquires fail.
 //!
-//! A region's *slack* is what it pins beyond its request. A lease keeps the slack too, and nothing can take it back.
-//! So under such a budget, counted leases may hold a quarter of it in slack; after that, requests are registered as
-//! they are. Hits are not counted, so the regions that take hits may have half of it in slack. Further ones stay
-//! cached, but are leased under the lock.
+//! A lease's *slack* is what its region pins beyond the lease's own pages, and nothing can take that back. So under such
+//! a budget, counted leases may hold a quarter of it in slack; after that, requests are registered as they are. Hits are
+//! not counted, and may be for one byte, so the regions that take any hit may fill half of it. Further ones are
+//! *guarded*: they take hits for nearly all of their length, and shorter requests go through the lock.
 //!
 //! A backend may have a limit that only it knows. Its first refusal shows where that lies, and counts as such a budget.
 //! By then it is too late for the leases that are held, so until then they are bounded by what it has been seen to take.
@@ -11,8 +11,7 @@
 use super::budget;
 use crate::os::pages::HUGE_PAGE;
 use crate::os::{Extent, MIB, pages};
-use crate::register::state::{Domain, Region, Registry, Search, Selection, Usage};
-use crate::register::types::{OnFree, kinds_where};
+use crate::register::state::{Domain, Queue, Region, Registry, Usage};
 
 /// Any backend is trusted to take this much, which is an ordinary user's memlock limit.
 const LEAST_ROOM: usize = 8 * MIB;
@@ -50,46 +49,55 @@ pub(super) fn fits_a_lease(registry: &Registry, domain: &Domain, slack: usize, i
     is_excused || slack <= room_to_lease(registry, domain)
 }
 
-pub(super) fn needs_lock(registry: &Registry, domain: &Domain, slack: usize) -> bool {
-    slack > 0 && slack > room(registry, domain, 2, |usage| usage.open_slack)
+/// Whether the hits' share lacks room for a region in which a lease can have this much slack.
+pub(super) fn needs_guard(registry: &Registry, domain: &Domain, most_slack: usize) -> bool {
+    most_slack > 0 && most_slack > room(registry, domain, 2, |usage| usage.open_slack)
 }
 
-/// Under `keep`, what a large block's owner asked for is slack to the next owner, until that one asks for it too.
-pub(super) fn note_freed(registry: &mut Registry, block: Extent) {
-    let kept = Selection::in_service(kinds_where!(rules => matches!(rules.on_free, OnFree::KeepForLargeBlocks)));
-    let mut search = Search::overlapping(kept, block);
-    while let Some(region) = registry.regions().next(&mut search) {
-        let (life, Some(domain)) = (region.life(registry), region.domain()) else { continue };
-        let slack = life.charge(region.extent()).min(life.slack + region.extent().clip(block).len());
-        // With no budget, the block's next owner only hits, and nothing would correct the figure.
-        if slack > life.slack && room(registry, domain, 2, |_| 0) != usize::MAX {
-            let needs_lock = life.needs_lock || needs_lock(registry, domain, slack - life.slack);
-            registry.set_slack(region, slack, needs_lock);
+/// For a budget that may have shrunk: guards the unleased regions that the hits' share has no room for.
+pub(super) fn apply_budget(registry: &mut Registry, domain: &Domain) {
+    for queue in Queue::EVICTABLE {
+        let mut cursor = registry.oldest(domain, queue);
+        while let Some(region) = cursor.filter(|_| needs_guard(registry, domain, 1)) {
+            cursor = registry.next_in_queue(region);
+            let life = region.life(registry);
+            if life.most_slack > 0 && registry.slot_leases(region) == 0 {
+                registry.set_slack(region, life.slack, true);
+            }
         }
     }
 }
 
-/// A region's slack once it has served this range too.
+/// The slack that a region's counted leases hold already.
+fn leased(registry: &Registry, region: &Region) -> usize {
+    let life = region.life(registry);
+    if life.counted_leases > 0 { life.slack } else { 0 }
+}
+
+/// A region's slack once it has a counted lease on this range too.
 fn slack_after(registry: &Registry, domain: &Domain, region: &Region, range: Extent) -> usize {
     let life = region.life(registry);
-    life.slack.min(life.charge(region.extent()).saturating_sub(domain.setup(registry).device.pinning.bytes(range)))
+    let own = life.charge(region.extent()).saturating_sub(domain.setup(registry).device.pinning.bytes(range));
+    // The shortest lease may be the last to end. With no budget the figure only shapes windows, and what has once been
+    // asked for is no waste there.
+    if room(registry, domain, 1, |_| 0) == usize::MAX { life.slack.min(own) } else { leased(registry, region).max(own) }
 }
 
 /// Whether a cached region may be leased for a range, rather than a tighter one be made.
 pub fn may_lease(registry: &Registry, domain: &Domain, region: &Region, range: Extent) -> bool {
     let life = region.life(registry);
-    // One that takes hits may be leased unseen already, and has its room in the other share.
-    !life.needs_lock
-        || life.counted_leases > 0
+    let added = || slack_after(registry, domain, region, range).saturating_sub(leased(registry, region));
+    // What a hit could have had has its room in the other share.
+    region.takes_hit(range)
         || region.extent() == range
-        || fits_a_lease(registry, domain, slack_after(registry, domain, region, range), life.is_on_huge_pages)
+        || fits_a_lease(registry, domain, added(), life.is_on_huge_pages)
 }
 
-/// For a cached region that is being leased under the lock.
+/// For a cached region that is about to be leased under the lock.
 pub fn note_use(registry: &mut Registry, domain: &Domain, region: &'static Region, range: Extent) {
-    if region.life(registry).slack > 0 {
-        let slack = slack_after(registry, domain, region, range);
-        let needs_lock = region.life(registry).needs_lock && needs_lock(registry, domain, slack);
-        registry.set_slack(region, slack, needs_lock);
+    let life = region.life(registry);
+    if life.most_slack.max(life.slack) > 0 {
+        let is_guarded = life.is_guarded && needs_guard(registry, domain, life.most_slack);
+        registry.set_slack(region, slack_after(registry, domain, region, range), is_guarded);
     }
 }

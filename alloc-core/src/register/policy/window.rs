@@ -59,10 +59,17 @@ pub fn plan(registry: &Registry, domain: &Domain, request: &Request, level: Leve
     let slack = if may_be_huge && !splits_huge_pages { huge_slack } else { slack_if(device.pinning.bytes(extent)) };
     // A pool's chunk is all in use.
     let slack = if kind.rules().ends == Ends::ByItsOwner { 0 } else { slack };
+    // Only a region that other requests share can come to have more. A tile is never replaced by a tighter one.
+    let may_have_more = kind.rules().found.is_shared()
+        && kind.rules().ends != Ends::ByItsOwner
+        && !domain.setup(registry).flags.no_overlap;
+    let most_slack =
+        if may_have_more { (slack + device.pinning.bytes(range)).saturating_sub(pages::size()) } else { 0 };
     Plan {
         extent,
         slack,
-        needs_lock: slack::needs_lock(registry, domain, slack),
+        most_slack,
+        is_guarded: slack::needs_guard(registry, domain, most_slack),
         is_on_huge_pages,
         splits_huge_pages,
         ..exact

@@ -13,7 +13,7 @@ pub(super) fn tick() -> u64 {
     notifier::hear_news(&mut registry);
     evict::decay(&mut registry, None);
     drop(registry);
-    let pause = state::each_open_domain().map(visit).min();
+    let pause = state::each_open_domain().inspect(|&id| retry_delayed(id)).map(visit).min();
     do_due(Permit::BACKGROUND.releasing_pages());
     let mut registry = state::lock();
     if registry.domains().needs_a_caller() {
@@ -28,6 +28,24 @@ pub(super) fn tick() -> u64 {
     pause.unwrap_or(u64::MAX)
 }
 
+/// Has the delayed regions tried again if their pause is over: all by this thread, or else a few by the program's.
+fn retry_delayed(id @ DomainId { domain, .. }: DomainId) {
+    let mut registry = state::lock();
+    let flags = domain.setup(&registry).flags;
+    if !id.is_current() || flags.defer || !registry.is_retry_due(domain) {
+        return;
+    }
+    if !flags.background {
+        return registry.retry_if_due(domain);
+    }
+    drop(registry);
+    // They are queued under the mutex, or a call on another domain could be the one to find them.
+    if let Some(backend) = Backend::try_lock(id).filter(Backend::may_call_here) {
+        state::lock().retry_delayed(domain);
+        backend.leave();
+    }
+}
+
 /// Returns how soon the domain wants another visit.
 fn visit(id @ DomainId { domain, .. }: DomainId) -> u64 {
     let mut registry = state::lock();
@@ -35,7 +53,6 @@ fn visit(id @ DomainId { domain, .. }: DomainId) -> u64 {
     if !id.is_current() || setup.flags.defer {
         return u64::MAX;
     }
-    registry.retry_if_due(domain);
     if setup.flags.background {
         evict::expire(&mut registry, domain);
     }

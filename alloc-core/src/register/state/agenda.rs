@@ -61,10 +61,15 @@ impl Registry {
         if book.queues.get(Queue::Delayed).is_empty() { Alarm::NEVER } else { book.agenda.retry_at }
     }
 
-    /// Queues the delayed regions again if their pause is over.
+    /// Whether it has delayed regions whose pause is over.
+    pub fn is_retry_due(&self, domain: &Domain) -> bool {
+        clock::has_come(self.next_retry(domain))
+    }
+
+    /// Queues the first few of those again. Any call may come to do that work, so it must not grow with their number.
     pub fn retry_if_due(&mut self, domain: &Domain) {
-        if clock::has_come(self.next_retry(domain)) {
-            self.retry_delayed(domain);
+        if self.is_retry_due(domain) {
+            self.retry_some(domain, Queue::Delayed);
         }
     }
 

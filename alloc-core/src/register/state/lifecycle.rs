@@ -20,9 +20,10 @@ pub struct Plan {
     pub access: Access,
     /// Of the allocation, in an adopted range.
     pub identity: u64,
-    /// These three are as in [`Life`].
+    /// These four are as in [`Life`].
     pub slack: usize,
-    pub needs_lock: bool,
+    pub most_slack: usize,
+    pub is_guarded: bool,
     pub is_on_huge_pages: bool,
     /// The huge pages at its ends are to be broken up first, so that only its own pages are charged.
     pub splits_huge_pages: bool,
@@ -36,7 +37,8 @@ impl Plan {
             access: access.exactly(),
             identity: 0,
             slack: 0,
-            needs_lock: false,
+            most_slack: 0,
+            is_guarded: false,
             is_on_huge_pages: false,
             splits_huge_pages: false,
         }
@@ -154,10 +156,12 @@ impl Registry {
         region.set_data(core::ptr::null_mut());
         region.keys.set(self, Keys::for_range(plan.extent));
         let pinned_bytes = domain.map_or(0, |domain| domain.setup(self).device.pinning.bytes(plan.extent));
-        let Plan { kind, slack, needs_lock, is_on_huge_pages, .. } = *plan;
+        let Plan { kind, slack, most_slack, is_guarded, is_on_huge_pages, .. } = *plan;
         self.update(region, |life| {
-            *life = Life { kind, stage, pinned_bytes, slack, needs_lock, is_on_huge_pages, ..Life::default() }
+            *life =
+                Life { kind, stage, pinned_bytes, slack, most_slack, is_guarded, is_on_huge_pages, ..Life::default() }
         });
+        region.post_guard(&region.life(self));
         region
     }
 
@@ -201,19 +205,19 @@ impl Registry {
         // Where regions must not overlap, every lease that could race with an eviction is counted.
         let is_tile = life.kind.rules().ends != Ends::ByItsOwner
             && region.domain().is_some_and(|domain| domain.setup(self).flags.no_overlap);
-        if !life.is_retired && !life.needs_lock && !is_tile && life.kind.rules().found.opens_gate() {
+        if !life.is_retired && !is_tile && life.kind.rules().found.opens_gate() {
             region.gate.open();
         }
     }
 
-    /// Notes a change in the slack of a region in service, and in whether hits may enter it. Those that have, stay.
-    pub fn set_slack(&mut self, region: &'static Region, slack: usize, needs_lock: bool) {
-        let had_needed_lock = region.life(self).needs_lock;
-        self.update(region, |life| (life.slack, life.needs_lock) = (slack, needs_lock));
-        match (had_needed_lock, needs_lock) {
-            (true, false) => self.put_back(region),
-            (false, true) => region.gate.close(),
-            (true, true) | (false, false) => {}
+    /// Notes a change in the slack of a region in service, and in which hits may enter it. Those that have, stay.
+    pub fn set_slack(&mut self, region: &'static Region, slack: usize, is_guarded: bool) {
+        let old = region.life(self);
+        if (old.slack, old.is_guarded) != (slack, is_guarded) {
+            self.update(region, |life| (life.slack, life.is_guarded) = (slack, is_guarded));
+        }
+        if old.is_guarded != is_guarded {
+            region.post_guard(&region.life(self));
         }
     }
 
@@ -302,6 +306,14 @@ impl Registry {
     /// Says whether there were any.
     pub fn retry_delayed(&mut self, domain: &Domain) -> bool {
         core::iter::from_fn(|| self.oldest(domain, Queue::Delayed).map(|region| self.retry(region))).count() > 0
+    }
+
+    /// Queues a few of the delayed or the stranded regions again, those that have waited longest.
+    pub fn retry_some(&mut self, domain: &Domain, queue: Queue) {
+        const FEW: usize = 8;
+        for _ in 0..FEW {
+            self.oldest(domain, queue).inspect(|region| self.retry(region));
+        }
     }
 
     /// The delayed regions too.

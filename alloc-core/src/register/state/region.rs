@@ -7,7 +7,7 @@ use super::idle::Queue;
 use super::registry::{Locked, Registry};
 use crate::os::meta::Slab;
 use crate::os::pages::HUGE_PAGE;
-use crate::os::{Extent, Isolated};
+use crate::os::{Extent, Isolated, pages};
 use crate::register::hazard::{Gate, Hazard};
 use crate::register::index::{Adapter, Interval};
 use crate::register::types::{Access, Ends, Found, Hearing, Keys, Kind, OnFree};
@@ -15,7 +15,7 @@ use core::ffi::c_void;
 use core::mem::offset_of;
 use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 use intrusive_collections::{LinkedList, LinkedListLink, intrusive_adapter};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,10 +57,11 @@ pub struct Life {
     /// Free pages wait for it to go.
     pub blocks_release: bool,
     pub pinned_bytes: usize,
-    /// What it pins, or is charged for, beyond the longest request that it has served under the lock.
+    /// What it pins, or is charged for, beyond the pages of a counted lease, and what that is for a lease of one byte.
     pub slack: usize,
-    /// Its gate stays closed, so that each of its leases is counted.
-    pub needs_lock: bool,
+    pub most_slack: usize,
+    /// It takes only the hits that ask for nearly all of it, so that shorter leases are counted.
+    pub is_guarded: bool,
     /// Its leases that are in no thread's slot, and how many of those let their block be reused.
     pub counted_leases: usize,
     pub loose_leases: usize,
@@ -94,7 +95,7 @@ impl Life {
         self.stage == Stage::Active && (found.is_shared() || (found == Found::WhenUnleased && self.counted_leases == 0))
     }
 
-    pub(super) fn queue(&self) -> Option<Queue> {
+    pub fn queue(&self) -> Option<Queue> {
         match self.stage {
             Stage::Active if self.counted_leases > 0 || self.kind.rules().ends == Ends::ByItsOwner => None,
             Stage::Active if self.may_be_all_freed => Some(Queue::Freed),
@@ -115,6 +116,8 @@ pub struct Region {
     pub gate: Gate,
     domain: AtomicPtr<Domain>,
     access: AtomicU32,
+    /// The same, or zero while it is guarded. So the comparison that a hit makes anyway turns it away.
+    open_access: AtomicU32,
     pub(super) keys: Locked<Keys>,
 
     /// These four are under the registry's lock.
@@ -125,6 +128,8 @@ pub struct Region {
     pub(super) life: Locked<Life>,
     /// Written by releases if the domain has an idle time. Relaxed: a late value only expires it early.
     pub last_used: AtomicU64,
+    /// The least that a hit must pin by itself. This and `open_access` change at any time: a late value only costs room.
+    shortest_hit: AtomicUsize,
     /// The adopted range that it lies in, and the allocation that was there when it was made. The gate orders them too.
     adoption: AtomicPtr<Adoption>,
     identity: AtomicU64,
@@ -283,6 +288,26 @@ impl Region {
     #[inline(always)]
     pub fn grants(&self, access_bits: u32) -> bool {
         self.access.load(Relaxed) == access_bits | Access::LOCAL_WRITE.bits()
+    }
+
+    /// The same, and whether it takes a hit of any length.
+    #[inline(always)]
+    pub fn grants_openly(&self, access_bits: u32) -> bool {
+        self.open_access.load(Relaxed) == access_bits | Access::LOCAL_WRITE.bits()
+    }
+
+    /// Whether a request is long enough for a lease that is not counted.
+    #[inline]
+    pub fn takes_hit(&self, range: Extent) -> bool {
+        let shortest = self.shortest_hit.load(Relaxed);
+        shortest == 0 || (self.extent().contains(range) && range.round_out(pages::size()).len() >= shortest)
+    }
+
+    /// Has hits follow `is_guarded`.
+    pub(super) fn post_guard(&self, life: &Life) {
+        let charge = life.charge(self.extent());
+        self.shortest_hit.store(if life.is_guarded { charge - charge / 8 } else { 0 }, Relaxed);
+        self.open_access.store(if life.is_guarded { 0 } else { self.access.load(Relaxed) }, Relaxed);
     }
 
     /// Whether a slot holds a lease on it, rather than a hit that is about to fail.

@@ -48,7 +48,7 @@ usage! {
     /// In the windows around small blocks.
     kept_small_bytes: life.pinned_bytes, if !life.is_retired && life.kind.rules().on_free == OnFree::Keep;
     /// The slack that hits may be leasing unseen, and the slack under counted leases.
-    open_slack: life.slack, if !life.is_retired && !life.needs_lock;
+    open_slack: life.most_slack, if !life.is_guarded;
     leased_slack: life.slack, if life.counted_leases > 0;
     counted_leases: life.counted_leases, if true;
     /// The regions that are queued for the backend, or in its hands to be deregistered.

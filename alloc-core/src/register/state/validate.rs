@@ -29,10 +29,7 @@ fn validate_life(life: &Life, is_gate_open: bool) {
     };
     assert!(is_sound && life.loose_leases <= life.counted_leases, "a region's stage does not fit: {life:?}");
     let found = life.kind.rules().found;
-    assert!(
-        !is_gate_open || (life.stage == Stage::Active && found.opens_gate() && !life.needs_lock),
-        "an open gate on {life:?}"
-    );
+    assert!(!is_gate_open || (life.stage == Stage::Active && found.opens_gate()), "an open gate on {life:?}");
 }
 
 impl Registry {
