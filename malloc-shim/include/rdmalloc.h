@@ -79,7 +79,8 @@ typedef struct {
 
 /* Both return 0 or a positive errno value, run one at a time, and may call malloc and free.
  * ENOMEM, ENOSPC, EAGAIN and ENOBUFS from reg mean "no room": rdmalloc evicts and retries. EINVAL may mean that
- * or a bad buffer, so reg may then be called for parts of the range; a bad buffer costs at most two cached regions.
+ * or a bad buffer. To find out which, rdmalloc evicts up to two unleased regions, and may call reg for parts of the
+ * range. After a few bad buffers in a row, it seldom evicts for the next.
  * Any other value is returned to the caller, and evicts nothing.
  * EAGAIN from dereg means "not yet", as while a peer has not answered. The region and its freed memory wait, and
  * rdmalloc_domain_progress asks again. A call that promises a dead key (flush, close, revoke, invalidate) asks too,
