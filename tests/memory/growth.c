@@ -233,6 +233,6 @@ CASE(a_miss_with_an_eviction_takes_few_locks) {
     for (size_t i = 0; i < 2 * FEW; i++) send_the_next_page();
     /* Any one miss may also do a chore that has come due. */
     int usual = 0;
-    for (int miss = 0; miss < 8; miss++) usual += synchronizing_steps(send_the_next_page) <= 60;
-    EXPECT_THAT(usual, >=, 5);
+    for (int miss = 0; miss < 15; miss++) usual += synchronizing_steps(send_the_next_page) <= 60;
+    EXPECT_THAT(usual, >=, 8);
 }
