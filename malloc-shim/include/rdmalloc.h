@@ -132,14 +132,14 @@ int rdmalloc_domain_abandon(rdmalloc_domain *domain);
 
 /* The region is registered with these rights, and has no lease yet. *data starts as NULL; store what the region is to
  * carry. After an error the region is deregistered with no further hook, and the value counts as one from reg. */
-typedef int rdmalloc_on_register(void *context, const rdmalloc_keys *keys, unsigned access, void **data);
+typedef int (*rdmalloc_on_register)(void *context, const rdmalloc_keys *keys, unsigned access, void **data);
 /* The region is retired: no new acquire will get it, as its memory was freed, or it was evicted, replaced, invalidated
  * or revoked. Its key still works, and it may still have leases. Return 0 to let it go after the last of those, or
  * EAGAIN for "not yet". Until it has returned 0 it is called again, with no lease left, wherever dereg would be, and
  * its value counts as one from dereg. A pool that fails to close keeps its regions, which then retire a second time. */
-typedef int rdmalloc_on_retire(void *context, const rdmalloc_keys *keys, void *data);
+typedef int (*rdmalloc_on_retire)(void *context, const rdmalloc_keys *keys, void *data);
 /* The region is deregistered, so its key is dead, and its freed memory is not yet reused. Free the data here. */
-typedef void rdmalloc_on_deregister(void *context, const rdmalloc_keys *keys, void *data);
+typedef void (*rdmalloc_on_deregister)(void *context, const rdmalloc_keys *keys, void *data);
 
 /* Any may be NULL. They run when and where the domain's backend may be called, one at a time with its calls:
  * - on the thread of a call on a domain, lease or pool, of invalidate, retire, trim, rdmalloc_set or fork, or of free
@@ -149,9 +149,9 @@ typedef void rdmalloc_on_deregister(void *context, const rdmalloc_keys *keys, vo
  * They may call malloc and free, and clone and release leases. A call that needs this domain's backend is EDEADLK. */
 typedef struct {
     size_t size;
-    rdmalloc_on_register *on_register;
-    rdmalloc_on_retire *on_retire;
-    rdmalloc_on_deregister *on_deregister;
+    rdmalloc_on_register on_register;
+    rdmalloc_on_retire on_retire;
+    rdmalloc_on_deregister on_deregister;
 } rdmalloc_hooks;
 
 /* Copies the hooks, or with NULL removes them. EBUSY if the domain has a region, so call it before the first acquire
