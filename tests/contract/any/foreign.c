@@ -7,9 +7,11 @@ static void expect_exact_and_uncached(struct rig rig, char *start, size_t length
     size_t regions = stats_of(rig).regions;
     rdmalloc_keys keys = keys_of(rig, start, length, LOCAL);
     EXPECT(keys.addr == start && keys.length == length);
+    /* A release leaves its deregistration to the background thread if that happens to have the backend. */
+    EXPECT_SOON(stats_of(rig).regions == regions);
     EXPECT(!key_opens(rig, &keys, start));
     expect_transfers(rig, start, length);
-    EXPECT_EQ(stats_of(rig).regions, regions);
+    EXPECT_SOON(stats_of(rig).regions == regions);
 }
 
 POLICY_CASE(a_stack) {
