@@ -33,7 +33,12 @@ fn call(name: &'static str, members: [Option<(usize, Access)>; DOMAINS], number:
 fn check_failure(error: Error, events: Events, domains: &[Borrowed], max_bytes: usize) {
     let is_limited = |(opened, _): &Borrowed| opened.device.spec.options.max_region_length != 0 || opened.has_budget();
     let is_full = error.limit().is_some() && (max_bytes != 0 || events.refusals > 0 || domains.iter().any(is_limited));
-    assert!(is_full || events.faults > 0, "a pool failed for no reason: {error}");
+    // A new chunk may be cut from free memory that a leased region still covers.
+    let has_lease_in_the_way = |(opened, _): &Borrowed| {
+        opened.device.spec.options.flags.no_overlap && oracle::lock().is_in_the_way(opened.device.number, Extent::ALL)
+    };
+    let is_blocked = error.errno() == libc::EBUSY && domains.iter().any(has_lease_in_the_way);
+    assert!(is_full || is_blocked || events.faults > 0, "a pool failed for no reason: {error}");
 }
 
 impl OpenPool {
