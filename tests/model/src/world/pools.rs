@@ -104,7 +104,11 @@ impl OpenPool {
         assert!(region.extent.contains(block), "{region:x?} lacks {block:x?}");
         assert!(region.access.is_none_or(|access| access == rights | Access::LOCAL_WRITE), "{region:x?}");
         let total: usize = own().map(|region| region.extent.len()).sum();
-        assert!(self.max_bytes == 0 || total <= self.max_bytes, "a pool of {} has {total} bytes", self.max_bytes);
+        // While another thread removes a chunk, one domain may have said "not yet" and the next not have been asked.
+        // `take_back_delayed` then takes the first one's region for the pool's again.
+        let may_count_others = oracle.setup.concurrent && self.members.iter().flatten().count() > 1;
+        let is_capped = self.max_bytes != 0 && !may_count_others;
+        assert!(!is_capped || total <= self.max_bytes, "a pool of {} has {total} bytes", self.max_bytes);
     }
 }
 
