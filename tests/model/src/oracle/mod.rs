@@ -61,6 +61,8 @@ pub struct Region {
     pub is_stranded: bool,
     /// Its last deregistration was "not yet".
     pub is_delayed: bool,
+    /// It was made after an `EINVAL`, so it may be a brief registration of only the first pages of what was wanted.
+    pub may_be_probe: bool,
 }
 
 impl Region {

@@ -24,7 +24,10 @@ impl Oracle {
 
     /// Whether a pool still has the chunk that a region was made for, in any domain.
     pub fn has_chunk_of(&self, region: &Region) -> bool {
-        self.regions.iter().any(|it| it.is_of_pool() && (it.reusable, it.extent) == (region.reusable, region.extent))
+        let is_probe_of =
+            |chunk: Extent| region.may_be_probe && chunk.start == region.extent.start && chunk.contains(region.extent);
+        let mut chunks = self.regions.iter().filter(|it| it.is_of_pool() && it.reusable == region.reusable);
+        chunks.any(|chunk| chunk.extent == region.extent || is_probe_of(chunk.extent))
     }
 
     /// Whether its memory is a pool's mapping, which the heap neither counts nor describes.

@@ -132,7 +132,9 @@ impl Device {
     ) -> Result<(), i32> {
         self.backend_call(Site::Register, |fault| {
             let mut request = call::current().request.expect("only an acquire registers");
+            let mut may_be_probe = false;
             call::note(|events| {
+                may_be_probe = events.was_invalid;
                 // To learn what EINVAL means, a miss registers the first pages of its range for a moment.
                 if events.was_invalid && extent.start == request.range.start {
                     request.range = request.range.clip(extent);
@@ -167,6 +169,7 @@ impl Device {
                 is_stale: false,
                 is_stranded: false,
                 is_delayed: false,
+                may_be_probe,
             };
             let limits = *self.limits.lock().unwrap();
             oracle::lock().register(region, &request, limits);

@@ -62,7 +62,8 @@ impl OpenPool {
             let region = oracle.regions[index];
             let is_twin = |other: &Region| (other.key.device, other.extent) == (region.key.device, region.extent);
             let is_own = region.reusable == Reusable::InPool(self.number) && self.serves(region.key.device);
-            if is_own && region.is_delayed && oracle.has_chunk_of(&region) && !self.regions(oracle).any(is_twin) {
+            let is_chunk = self.regions(oracle).any(|chunk| chunk.extent == region.extent);
+            if is_own && region.is_delayed && is_chunk && !self.regions(oracle).any(is_twin) {
                 oracle.regions[index] = Region { is_spent: false, is_delayed: false, ..region };
             }
         }
