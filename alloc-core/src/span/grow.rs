@@ -6,7 +6,7 @@
 
 use super::search::{self, Found};
 use super::store::{self, Store, Taken};
-use super::{HUGE, LONG, Placement, Purpose, Request, Span, State, decay, holder, huge_pages, map, policy, take};
+use super::{HUGE, LONG, Placement, Purpose, Request, Span, State, decay, huge_pages, map, policy, take};
 use crate::os::pages::{self, HUGE_PAGE};
 use crate::os::radix::{ADDRESS_LIMIT, LEAF_REACH};
 use crate::os::{Extent, Guard, Isolated, MIB, SLICE, avoided};
@@ -24,14 +24,14 @@ struct Stretch {
 static STRETCHES: Isolated<[Stretch; 3]> =
     Isolated([const { Stretch { base: AtomicUsize::new(0), cursor: AtomicUsize::new(0) } }; _]);
 const GENERAL: usize = 0;
-/// For long blocks in a process that registers memory. A region may keep their pages after `free`, and those are of use
+/// For long blocks in a process whose memory other code registers. A region may keep their pages after `free`, and those are of use
 /// to a longer block only if nothing short lies behind them.
 const FOR_LONG: usize = 1;
 /// For huge blocks, each with a gap behind it.
 const FOR_HUGE: usize = 2;
 
 pub(super) fn is_for_long_stretch(length: usize) -> bool {
-    (LONG..HUGE).contains(&length) && holder::get().is_some()
+    (LONG..HUGE).contains(&length) && policy::serves_other_caches()
 }
 
 pub(super) fn is_in_long_stretch(address: usize) -> bool {

@@ -1,5 +1,6 @@
 //! How much freed memory is kept, and for how long.
 
+use super::holder;
 use crate::os::settings::{self, DECAY, KEEP_BYTES};
 use crate::os::{Isolated, MIB, clock, limits};
 use core::sync::atomic::Ordering::Relaxed;
@@ -80,6 +81,12 @@ pub fn is_address_space_short() -> bool {
 /// For a program that registers memory itself. What it frees may be worth keeping for more than its pages.
 pub fn keep_generously() {
     LIMITS.is_generous.store(true, Relaxed);
+}
+
+/// Whether only other code registers memory. A program's own domain widens its windows over whatever it reuses, so its
+/// blocks are best left to merge by best fit.
+pub(super) fn serves_other_caches() -> bool {
+    holder::get().is_some() && !LIMITS.is_generous.load(Relaxed)
 }
 
 /// The length from which a free run is unmapped, and not only discarded.

@@ -4,7 +4,7 @@
 //! so that buffers of varying sizes seldom lay within an earlier one.
 
 use super::store::{self, Taken};
-use super::{LONG, Request, State, holder, search, take};
+use super::{LONG, Request, State, policy, search, take};
 use crate::os::{Extent, SLICE};
 
 /// The latest few places, none within an older one. They are only hints: a region may have gone since.
@@ -29,7 +29,7 @@ impl Places {
 
 /// A span for a block of `size` bytes at the shortest such place that is free, and where in it the block starts.
 pub fn take(size: usize, alignment: usize, request: &Request) -> Option<(Taken, usize)> {
-    holder::get().filter(|_| size < LONG)?;
+    (size < LONG && policy::serves_other_caches()).then_some(())?;
     let mut store = store::lock_to_split()?;
     let span_at = |place: &Extent| Extent::at(place.start, size).round_out(SLICE);
     let is_usable = |place: &&Extent| {
