@@ -14,7 +14,7 @@ use crate::os::tls::{NO_HEAP, NoHeap, Word};
 use crate::os::{SLICE, clock, meta, pages};
 use crate::span::policy::Policy;
 use crate::span::store::Taken;
-use crate::span::{Placement, Purpose, Request, decay, release, take};
+use crate::span::{Placement, Purpose, Request, background, decay, release, take};
 use core::cell::Cell;
 use core::ptr;
 use core::sync::atomic::AtomicIsize;
@@ -181,18 +181,20 @@ impl ThreadHeap {
         }
         let serial: usize = bin.spans_begun.replace(bin.spans_begun.get().wrapping_add(1)).into();
         // A thread often uses only one page of its first spans of a class. They are cut from untouched memory, so that
-        // the other pages cost nothing.
+        // the other pages cost nothing. Not so beside a domain: its window would pin the untouched memory behind the span,
+        // and the next thread would have to grow the heap again.
         let is_new_to_class = class < SHORT_CLASSES && serial < 2 && !self.links.is_early();
-        let cached = if is_new_to_class { Err(SLICE) } else { self.backing.begin_cached_span(tag, serial) };
+        let wants_untouched = is_new_to_class && !background::has_domain();
+        let cached = if wants_untouched { Err(SLICE) } else { self.backing.begin_cached_span(tag, serial) };
         let length = match cached {
             Ok(refill) => return self.fill_and_pop(class, refill),
             Err(length) => length,
         };
         self.allowance.note_span(class, length);
-        let placement = if is_new_to_class { Placement::Unplaced } else { Placement::Local };
+        let placement = if wants_untouched { Placement::Unplaced } else { Placement::Local };
         let (purpose, is_dense) = (Purpose::Small, CLASSES[class].is_dense() && !is_new_to_class);
         let request = Request { length, alignment: SLICE, room: 0, purpose, node: self.node(), placement, is_dense };
-        if let Some(taken) = (!is_new_to_class).then(|| take::take_resident(&request)).flatten() {
+        if let Some(taken) = (!wants_untouched).then(|| take::take_resident(&request)).flatten() {
             return self.fill_and_pop(class, self.begin_span(taken, class, serial));
         }
         (!prefers_loan).then(|| self.borrow(class)).flatten().or_else(|| {

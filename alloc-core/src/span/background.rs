@@ -15,6 +15,8 @@ struct Status {
     stays_until: AtomicU64,
     /// SeqCst: a thread that sees a wake-up's count also sees its reason.
     changes: AtomicU32,
+    /// A round is wanted before the pause is over. SeqCst, as one such reason.
+    is_woken: AtomicBool,
     /// SeqCst: each side says that it is there and then looks for the other, so both cannot miss.
     is_in_round: AtomicBool,
     pauses: AtomicU32,
@@ -25,6 +27,7 @@ static STATUS: Isolated<Status> = Isolated(Status {
     domains: AtomicU32::new(0),
     stays_until: AtomicU64::new(0),
     changes: AtomicU32::new(0),
+    is_woken: AtomicBool::new(false),
     is_in_round: AtomicBool::new(false),
     pauses: AtomicU32::new(0),
 });
@@ -52,18 +55,18 @@ pub fn start_if_needed() {
 /// Starts, wakes or stops the thread after a change of settings.
 pub fn follow_settings() {
     start_if_needed();
-    wake();
+    replan();
     STATUS.worker.stop_if_idle();
 }
 
-pub(super) fn has_domain() -> bool {
+pub fn has_domain() -> bool {
     STATUS.domains.load(SeqCst) > 0
 }
 
 pub fn domain_opened() {
     STATUS.domains.fetch_add(1, SeqCst);
     start_if_needed();
-    wake();
+    replan();
 }
 
 /// After the last domain, the thread has gone when this returns, unless the setting asks for it.
@@ -81,8 +84,15 @@ pub fn stay_for_decay() {
     start_if_needed();
 }
 
-/// Has the thread look at the settings and the domains again.
+/// Has the thread make a round at once.
 pub fn wake() {
+    STATUS.is_woken.store(true, SeqCst);
+    replan();
+}
+
+/// Has the thread work out anew, from the settings and the domains, when its next round is due. A round now would have
+/// nothing overdue to do, and would only take work from under the program's own calls.
+pub fn replan() {
     STATUS.changes.fetch_add(1, SeqCst);
     thread::wake_one(&STATUS.changes);
 }
@@ -107,25 +117,33 @@ pub fn forget_in_child() {
     STATUS.pauses.store(0, SeqCst);
 }
 
-/// Returns the longest wait until the next.
-fn round() -> u64 {
+/// False if the thread is paused.
+fn round() -> bool {
     STATUS.is_in_round.store(true, SeqCst);
-    let pause = (STATUS.pauses.load(SeqCst) == 0).then(|| {
+    let is_allowed = STATUS.pauses.load(SeqCst) == 0;
+    if is_allowed {
+        STATUS.is_woken.store(false, SeqCst);
         crate::os::listener::get().inspect(|listener| (listener.catch_up)());
         release::tidy();
-        holder::get().map_or(u64::MAX, |holder| (holder.tick)())
-    });
+        holder::get().inspect(|holder| (holder.tick)());
+    }
     STATUS.is_in_round.store(false, SeqCst);
-    pause.unwrap_or(0)
+    is_allowed
 }
 
 fn run() {
+    let mut last_round = clock::precise();
     loop {
         let changes = STATUS.changes.load(SeqCst);
         if !STATUS.worker.goes_on() {
             return;
         }
-        let pause = round().min(DECAY.get() / 4);
-        thread::wait_while(&STATUS.changes, changes, Some(pause.clamp(5 * MILLISECOND, 10 * SECOND)));
+        let pause = holder::get().map_or(u64::MAX, |holder| (holder.longest_pause)());
+        let pause = pause.min(DECAY.get() / 4).min(10 * SECOND);
+        if (STATUS.is_woken.load(SeqCst) || clock::since(last_round) >= pause) && round() {
+            last_round = clock::precise();
+        }
+        let rest = if STATUS.is_woken.load(SeqCst) { 0 } else { pause.saturating_sub(clock::since(last_round)) };
+        thread::wait_while(&STATUS.changes, changes, Some(rest.max(5 * MILLISECOND)));
     }
 }

@@ -29,8 +29,10 @@ pub struct Holder {
     pub stays_registered: fn(Extent) -> bool,
     /// Whether nothing at all is registered.
     pub is_idle: fn() -> bool,
-    /// The background thread's round. It returns the longest wait until the next.
-    pub tick: fn() -> u64,
+    /// Its part of the background thread's round.
+    pub tick: fn(),
+    /// The most time that may pass between two of those.
+    pub longest_pause: fn() -> u64,
 }
 
 struct Holds {

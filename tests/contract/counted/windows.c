@@ -1,6 +1,8 @@
 /* What a miss registers, as docs/architecture.md has it. */
 #include "ledger.h"
 
+#include <pthread.h>
+
 #define EXPECT_REGION(keys, start, bytes)                                                                              \
     do {                                                                                                               \
         rdmalloc_keys keys_ = (keys);                                                                                  \
@@ -52,4 +54,20 @@ CASE(a_kept_window_over_small_blocks_is_half_of_those_before_it) {
         if (rig.device->bytes > before) EXPECT(keys.length <= most && keys.length % (64 * KIB) == 0);
     }
     EXPECT_THAT(rig.device->registrations, <=, 16);
+}
+
+static void *allocate_and_acquire_in_turn(void *rig) {
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&turn);
+    keys_of(*(struct rig *)rig, malloc(256), 256, LOCAL);
+    pthread_mutex_unlock(&turn);
+    return NULL;
+}
+
+CASE(new_threads_take_their_spans_from_under_a_kept_window) {
+    enum { THREADS = 16 };
+    struct rig rig = OPEN_RIG(.reuse = KEEP);
+    on_threads_at_once(THREADS, allocate_and_acquire_in_turn, &rig, 0);
+    EXPECT_THAT(rig.device->bytes, <=, 2 * THREADS * 64 * KIB);
+    EXPECT_THAT(rig.device->registrations, <=, THREADS / 2);
 }

@@ -35,7 +35,7 @@ impl Domain {
             drop(registry);
             backend.drain()
         });
-        background::wake();
+        background::replan();
         outcome
     }
 

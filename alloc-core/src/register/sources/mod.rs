@@ -28,6 +28,7 @@ static HOLDER: Holder = Holder {
     stays_registered: heap::stays_registered,
     is_idle: heap::is_idle,
     tick: time::tick,
+    longest_pause: time::longest_pause,
 };
 
 /// Has the heap and `fork` call the cache. Call this before the first region is made.

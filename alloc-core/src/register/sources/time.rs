@@ -3,17 +3,16 @@
 use crate::register::memory::notifier;
 use crate::register::ops::{Backend, Permit, do_due};
 use crate::register::policy::evict::{self, IDLE_IF_SHARED};
-use crate::register::state::{self, DomainId};
+use crate::register::state::{self, Domain, DomainId, Registry};
 use crate::register::types::AT_RELEASE;
 use crate::span::background;
 
-/// Returns the longest wait until the next.
-pub(super) fn tick() -> u64 {
+pub(super) fn tick() {
     let mut registry = state::lock();
     notifier::hear_news(&mut registry);
     evict::decay(&mut registry, None);
     drop(registry);
-    let pause = state::each_open_domain().inspect(|&id| retry_delayed(id)).map(visit).min();
+    state::each_open_domain().inspect(|&id| retry_delayed(id)).for_each(visit);
     do_due(Permit::BACKGROUND.releasing_pages());
     let mut registry = state::lock();
     if registry.domains().needs_a_caller() {
@@ -25,7 +24,24 @@ pub(super) fn tick() -> u64 {
     if has_foreign {
         background::stay_for_decay();
     }
-    pause.unwrap_or(u64::MAX)
+}
+
+/// A quarter of the shortest idle time that this thread sees to.
+pub(super) fn longest_pause() -> u64 {
+    let idle_time = |id @ DomainId { domain, .. }: DomainId| {
+        let registry = state::lock();
+        let (flags, idle) = (domain.setup(&registry).flags, domain.current_limits(&registry).idle());
+        match id.is_current() && !flags.defer {
+            true if yields_to_others(&registry, domain) => Some(IDLE_IF_SHARED),
+            is_visited => (is_visited && flags.background && idle != AT_RELEASE).then_some(idle),
+        }
+    };
+    state::each_open_domain().filter_map(idle_time).min().map_or(u64::MAX, |idle| idle / 4)
+}
+
+/// The user's other processes cannot evict our regions, so those go unasked once the program leaves them alone.
+fn yields_to_others(registry: &Registry, domain: &Domain) -> bool {
+    domain.setup(registry).shares_memlock && domain.current_limits(registry).has_default_idle()
 }
 
 /// Has the delayed regions tried again if their pause is over: all by this thread, or else a few by the program's.
@@ -46,22 +62,17 @@ fn retry_delayed(id @ DomainId { domain, .. }: DomainId) {
     }
 }
 
-/// Returns how soon the domain wants another visit.
-fn visit(id @ DomainId { domain, .. }: DomainId) -> u64 {
+fn visit(id @ DomainId { domain, .. }: DomainId) {
     let mut registry = state::lock();
-    let (setup, limits) = (*domain.setup(&registry), domain.current_limits(&registry));
-    if !id.is_current() || setup.flags.defer {
-        return u64::MAX;
+    let flags = domain.setup(&registry).flags;
+    if !id.is_current() || flags.defer {
+        return;
     }
-    if setup.flags.background {
+    if flags.background {
         evict::expire(&mut registry, domain);
     }
-    if !setup.shares_memlock || !limits.has_default_idle() {
-        return if setup.flags.background && limits.idle() != AT_RELEASE { limits.idle() / 4 } else { u64::MAX };
-    }
-    // The user's other processes cannot evict our regions, so those go unasked once the program leaves them alone.
-    let is_due =
-        domain.overdue_for(&registry) >= IDLE_IF_SHARED || evict::next_long_idle(&mut registry, domain).is_some();
+    let is_due = yields_to_others(&registry, domain)
+        && (domain.overdue_for(&registry) >= IDLE_IF_SHARED || evict::next_long_idle(&mut registry, domain).is_some());
     drop(registry);
     if let Some(backend) = is_due.then(|| Backend::try_lock(id)).flatten()
         && backend.ask_about_caller() == Some(true)
@@ -69,5 +80,4 @@ fn visit(id @ DomainId { domain, .. }: DomainId) -> u64 {
         evict::all_long_idle(&mut state::lock(), domain);
         backend.leave();
     }
-    IDLE_IF_SHARED / 4
 }
