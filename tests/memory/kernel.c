@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -37,6 +38,8 @@ long syscall(long number, ...) {
     long result =
         real_syscall(number, arguments[0], arguments[1], arguments[2], arguments[3], arguments[4], arguments[5]);
     if (number == SYS_userfaultfd) kernel.descriptor = result;
+    if (number == SYS_mmap && (size_t)arguments[1] >= 4 * MIB && atomic_exchange(&kernel.awaits_long_mapping, false))
+        hold_while(&kernel.holds_after_mapping);
     if (number == SYS_ppoll) hold_while(&kernel.holds_before_read);
     if (reads_events && result > 0) hold_while(&kernel.holds_after_read);
     return result;

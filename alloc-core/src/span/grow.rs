@@ -176,6 +176,19 @@ fn behind_latest_huge(request: &Request) -> Option<Found> {
     (mapped_end < range.end && map::span_at(mapped_end).is_none()).then_some(Found::Short { range, mapped_end })
 }
 
+/// Undoes a new mapping if another thread has made room for the request meanwhile. Threads that start together all find
+/// the heap full. If each kept its mapping, the heap would grow by a quarter for each, and their spans would lie far apart.
+fn take_instead_of(mapping: Extent, request: &Request) -> Option<Taken> {
+    let mut store = store::lock_to_split()?;
+    let Found::Free(range) = search::find(&store.free, request) else { return None };
+    let taken = store.hand_out(range, request);
+    drop(store);
+    // SAFETY: the mapping is new.
+    unsafe { pages::unmap_unused(mapping) };
+    note_vacancy(mapping);
+    Some(taken)
+}
+
 /// Takes a span when no free one will do.
 #[cold]
 pub(super) fn take_new(found: Found, request: &Request) -> Option<Taken> {
@@ -188,7 +201,11 @@ pub(super) fn take_new(found: Found, request: &Request) -> Option<Taken> {
     {
         return Some(store.hand_out(range, request));
     }
-    if let Some(mapping) = map_anywhere(length, alignment)
+    let mapping = map_anywhere(length, alignment);
+    if let Some(taken) = mapping.and_then(|mapping| take_instead_of(mapping, request)) {
+        return Some(taken);
+    }
+    if let Some(mapping) = mapping
         && let Some(mut store) = adopt(mapping)
     {
         // The clean rest of the last mapping may lie just before this one, and is used first.
