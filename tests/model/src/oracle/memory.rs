@@ -60,7 +60,7 @@ impl Oracle {
                     "guarantee 4: a kept remote key covers more than large blocks",
                 ),
                 Reusable::InPool(pool) => (
-                    block.pool == Some(pool) && self.has_chunk_of(region),
+                    block.pool == Some(pool) && (self.has_chunk_of(region) || region.has_just_probed(fresh)),
                     "a pool's key covers a block that is not its own",
                 ),
                 Reusable::Freely => (true, ""),

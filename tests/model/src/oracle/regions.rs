@@ -6,6 +6,11 @@ use rdmalloc_core::os::Extent;
 use rdmalloc_core::register::{Access, Keys, Limits, Mode};
 
 impl Region {
+    /// Whether the running call made it to try the first pages of a new chunk, which has no region of its own yet.
+    pub fn has_just_probed(&self, chunk: Extent) -> bool {
+        self.may_be_probe && self.extent.start == chunk.start && self.made_in == super::call::current().number
+    }
+
     /// What it is once its deregistration has been refused.
     fn left_after(self, errno: i32) -> Self {
         let (call, is_not_yet) = (super::call::current(), errno == libc::EAGAIN);
