@@ -91,8 +91,9 @@ launch() {
 
 # run_on STACK glibc|watch|auto|preset PROGRAM [ARG...]: with `rdmalloc run`. The stack must give no warning either.
 run_on() {
-  local launcher mode=cache rdmalloc=("$LIB/rdmalloc" run)
+  local launcher mode=cache rdmalloc=("$LIB/rdmalloc" run) preloads="$WORK/libprobe.so ${ALSO_PRELOAD:-}"
   set_launcher "$1"
+  [[ $1 != mpich5-ucx ]] || preloads+=" $WORK/ucx_barrier.so"
   case $2 in
     glibc) mode=none rdmalloc=() ;;
     watch) mode=watch ;;
@@ -100,7 +101,7 @@ run_on() {
     preset) rdmalloc+=(--mpi "$(preset_of "$1")" --reuse keep) ;;
   esac
   echo "-- $1, $2"
-  observe $mode "${launcher[@]}" env LD_PRELOAD="$WORK/libprobe.so ${ALSO_PRELOAD:-}" "${rdmalloc[@]}" "${@:3}"
+  observe $mode "${launcher[@]}" env LD_PRELOAD="$preloads" "${rdmalloc[@]}" "${@:3}"
   ! grep -iE 'warn|error' figures || fail "the stack gave a warning"
 }
 
