@@ -21,14 +21,7 @@ pub(super) fn try_large(domain: &Domain, start: usize, length: usize, access_bit
     let Some(region) = domain.by_slice.get(start) else { return Attempt::Miss };
     let Some(thread) = ThreadSlot::current() else { return Attempt::Miss };
     let range = Extent { start, end: start.wrapping_add(length) };
-    try_region(
-        domain,
-        thread,
-        region,
-        range,
-        || region.grants_openly(access_bits),
-        || region.gate.admits(thread.user()),
-    )
+    try_familiar(domain, thread, region, range, access_bits)
 }
 
 /// The usual hit in a small block: one that is held already.
@@ -38,15 +31,7 @@ pub(super) fn try_small(domain: &Domain, span: &Span, start: usize, length: usiz
     let (block, range) = (span.block(index), Extent { start, end: start.wrapping_add(length) });
     let region = domain.by_hash.candidates(block.start).next().filter(|region| region.belongs_to(domain))?;
     let thread = ThreadSlot::current().filter(|_| holds.held.contains(index) && range.end <= block.end)?;
-    try_region(
-        domain,
-        thread,
-        region,
-        range,
-        || region.grants_openly(access_bits),
-        || region.gate.admits(thread.user()),
-    )
-    .or_retract(thread)
+    try_familiar(domain, thread, region, range, access_bits).or_retract(thread)
 }
 
 /// The usual hit in an adopted range that has no slice to itself, or has an identity to check.
@@ -93,6 +78,19 @@ pub(super) fn search(domain: &Domain, range: Extent, place: Place, access: Acces
         }
     }
     None
+}
+
+/// For an unguarded region that this thread has hit before.
+#[inline(always)]
+fn try_familiar(
+    domain: &Domain,
+    thread: &'static ThreadSlot,
+    region: &'static Region,
+    range: Extent,
+    access_bits: u32,
+) -> Attempt {
+    let enter = || region.gate.admits(thread.user());
+    try_region(domain, thread, region, range, || region.grants_openly(access_bits), enter)
 }
 
 /// The protocol of every hit: publish the hazard, pass the gate, and only then believe the region's record.
