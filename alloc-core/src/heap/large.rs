@@ -57,60 +57,91 @@ pub fn allocate_zeroed(size: usize, alignment: usize) -> *mut u8 {
     span.payload().as_ptr()
 }
 
+/// How a block is to lie in its span.
+#[derive(Clone, Copy)]
+struct Fit {
+    size: usize,
+    alignment: usize,
+    /// The step in which it is staggered within a page, and the bytes through which it may move by whole pages.
+    step: usize,
+    spare: usize,
+    /// The span's.
+    length: usize,
+}
+
+impl Fit {
+    #[inline(always)]
+    fn of(size: usize, alignment: usize, outlook: Outlook) -> Self {
+        let step = stagger::step_for_large(size, alignment);
+        let needed = size.max(1) + (PAGE - step);
+        let is_moved_by_pages = step < PAGE && outlook != Outlook::Growing && !policy::program_registers();
+        // One more slice to move in is next to nothing for a long block.
+        let length =
+            (needed + if is_moved_by_pages && size >= 64 * SLICE { SLICE - PAGE } else { 0 }).next_multiple_of(SLICE);
+        Self { size, alignment, step, spare: if is_moved_by_pages { length - needed } else { 0 }, length }
+    }
+
+    #[inline(always)]
+    fn start_in(&self, span: &Span) -> usize {
+        span.start() + stagger::offset_in(span, self.step, self.spare)
+    }
+
+    /// Returns the bytes that the block has.
+    #[inline(always)]
+    fn place(&self, span: &Span, start: usize) -> isize {
+        // A region covers no more than its block, and should still serve it after a `realloc` in place.
+        let end =
+            if policy::program_registers() { span.extent().end } else { end_of(start, self.size, self.alignment) };
+        span.set_payload(Extent { start, end });
+        (end - start) as isize
+    }
+}
+
 #[inline(always)]
 pub fn take_block(size: usize, alignment: usize, outlook: Outlook) -> Option<New> {
     if size.max(alignment) >= ADDRESS_LIMIT {
         return None;
     }
-    let step = stagger::step_for_large(size, alignment);
-    let needed = size.max(1) + (PAGE - step);
-    let is_moved_by_pages = step < PAGE && outlook != Outlook::Growing && !stagger::program_registers();
-    // One more slice to move in is next to nothing for a long block.
-    let length =
-        (needed + if is_moved_by_pages && size >= 64 * SLICE { SLICE - PAGE } else { 0 }).next_multiple_of(SLICE);
-    let spare = if is_moved_by_pages { length - needed } else { 0 };
-    let staggered = |span: &Span| span.start() + stagger::offset_in(span, step, spare);
-    let place = |span: &'static Span, start: usize| {
-        // A region covers no more than its block, and should still serve it after a `realloc` in place.
-        let end = if stagger::program_registers() { span.extent().end } else { end_of(start, size, alignment) };
-        span.set_payload(Extent { start, end });
-        (end - start) as isize
-    };
-    let heap = heap_pool::own();
-    if let Some(heap) = heap.filter(|_| length <= span_cache::MAX_LENGTH && alignment <= SLICE)
+    let (fit, heap) = (Fit::of(size, alignment, outlook), heap_pool::own());
+    if let Some(heap) = heap.filter(|_| fit.length <= span_cache::MAX_LENGTH && alignment <= SLICE)
         && outlook != Outlook::Growing
-        && !recycle::arrives_unplaced(length)
-        && let Some(span) = heap.backing.take_large(length)
+        && !recycle::arrives_unplaced(fit.length)
+        && let Some(span) = heap.backing.take_large(fit.length)
     {
-        usage::count_large_in(heap, place(span, staggered(span)));
+        usage::count_large_in(heap, fit.place(span, fit.start_in(span)));
         span.history.set(Default::default());
         span.set_state(State::Large);
         return Some(New { span, dirty: span.extent() });
     }
-    let is_dense = length - size <= length / 20 && outlook != Outlook::Sparse;
-    // A block that grows would else be copied from one tight gap to the next.
-    let room = if outlook == Outlook::Growing && length <= span_cache::MAX_LENGTH { length } else { 0 };
-    let request = request_for(heap, length, alignment.max(SLICE), room, is_dense);
-    let least_step = if step == PAGE { SLICE } else { step }.max(alignment);
-    let where_registered = (outlook == Outlook::Plain).then(|| registered::take(size.max(1), least_step, &request));
-    let (Taken { span, dirty, .. }, start) = where_registered.flatten().or_else(|| {
-        let taken = take_span(heap, &request)?;
-        let start = staggered(taken.span);
-        Some((taken, start))
-    })?;
-    usage::count_large(place(span, start));
-    Some(New { span, dirty })
+    take_from_store(heap, fit, outlook)
 }
 
 #[inline(never)]
-fn request_for(heap: Option<&ThreadHeap>, length: usize, alignment: usize, room: usize, is_dense: bool) -> Request {
+fn take_from_store(heap: Option<&ThreadHeap>, fit: Fit, outlook: Outlook) -> Option<New> {
+    let Fit { size, alignment, step, length, .. } = fit;
     if heap.is_none() {
         super::start();
     }
     numa::survey();
-    let node = numa::observe();
-    let placement = if recycle::arrives_unplaced(length) { Placement::Unplaced } else { Placement::Local };
-    Request { length, alignment, room, purpose: Purpose::Large, node, placement, is_dense }
+    let request = Request {
+        length,
+        alignment: alignment.max(SLICE),
+        // A block that grows would else be copied from one tight gap to the next.
+        room: if outlook == Outlook::Growing && length <= span_cache::MAX_LENGTH { length } else { 0 },
+        purpose: Purpose::Large,
+        node: numa::observe(),
+        placement: if recycle::arrives_unplaced(length) { Placement::Unplaced } else { Placement::Local },
+        is_dense: length - size <= length / 20 && outlook != Outlook::Sparse,
+    };
+    let least_step = if step == PAGE { SLICE } else { step }.max(alignment);
+    let where_registered = (outlook == Outlook::Plain).then(|| registered::take(size.max(1), least_step, &request));
+    let (Taken { span, dirty, .. }, start) = where_registered.flatten().or_else(|| {
+        let taken = take_span(heap, &request)?;
+        let start = fit.start_in(taken.span);
+        Some((taken, start))
+    })?;
+    usage::count_large(fit.place(span, start));
+    Some(New { span, dirty })
 }
 
 fn take_span(heap: Option<&ThreadHeap>, request: &Request) -> Option<Taken> {

@@ -132,11 +132,8 @@ pub fn start() {
 /// Tells the heap that the process has a domain, so that blocks keep to whole pages where that matters, and more is kept.
 pub fn expect_registrations() {
     purge::forbid();
-    if stagger::note_domain() {
+    if policy::note_domain() {
         ThreadHeap::current().map(ThreadHeap::sweep);
-    }
-    if stagger::program_registers() {
-        policy::keep_generously();
     }
 }
 

@@ -8,25 +8,14 @@ use super::classes::{self, CLASSES, LINE, PAGE};
 use crate::os::settings::{REUSE, STAGGER, VERBS};
 use crate::os::{Isolated, KIB, SLICE};
 use crate::span::{Span, map, policy};
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-/// Relaxed: either only moves a block by some lines.
-struct State {
-    has_had_domain: AtomicBool,
-    colours_given: AtomicUsize,
-}
-
-static STATE: Isolated<State> =
-    Isolated(State { has_had_domain: AtomicBool::new(false), colours_given: AtomicUsize::new(0) });
-
-/// True the first time.
-pub(super) fn note_domain() -> bool {
-    !STATE.has_had_domain.swap(true, Relaxed)
-}
+/// Relaxed: it only moves a block by some lines.
+static COLOURS_GIVEN: Isolated<AtomicUsize> = Isolated(AtomicUsize::new(0));
 
 fn small_blocks_keep_to_pages() -> bool {
-    STAGGER.is("off") || (STAGGER.is("auto") && (STATE.has_had_domain.load(Relaxed) || VERBS.is("cache")))
+    STAGGER.is("off") || (STAGGER.is("auto") && (policy::has_had_domain() || VERBS.is("cache")))
 }
 
 /// Below this, rounding up to whole pages would waste too much.
@@ -52,12 +41,6 @@ pub(super) fn class_in_use(class: usize, size: usize) -> usize {
     classes::class_for(size, PAGE).expect("the size is small")
 }
 
-/// Whether the program itself has opened a domain, and not only the interposer.
-#[inline]
-pub(super) fn program_registers() -> bool {
-    STATE.has_had_domain.load(Relaxed) && !VERBS.is("cache")
-}
-
 /// The step in which a large block is staggered; a page for one that is not.
 #[inline(always)]
 pub(super) fn step_for_large(size: usize, alignment: usize) -> usize {
@@ -65,7 +48,7 @@ pub(super) fn step_for_large(size: usize, alignment: usize) -> usize {
     const LONGEST_MESSAGE: usize = 256 * KIB;
     let is_message = || size <= LONGEST_MESSAGE && VERBS.is("cache");
     let is_registered_whole =
-        || size.is_multiple_of(PAGE) && (program_registers() || REUSE.is("revoke") || is_message());
+        || size.is_multiple_of(PAGE) && (policy::program_registers() || REUSE.is("revoke") || is_message());
     // The room to move in may take another slice. That is never touched, but `ulimit -v` counts it.
     let costs_too_much = || policy::is_address_space_short() && size < 32 * SLICE;
     let is_staggered = STAGGER.is("on") || (STAGGER.is("auto") && !is_registered_whole() && !costs_too_much());
@@ -86,7 +69,7 @@ pub(super) fn offset_in(span: &Span, step: usize, spare: usize) -> usize {
     let colour = map::colour(span);
     if colour.load(Relaxed) == 0 {
         // Each lap starts one colour further on, so that every second or fourth array gets all of them too.
-        let given = STATE.colours_given.fetch_add(1, Relaxed);
+        let given = COLOURS_GIVEN.fetch_add(1, Relaxed);
         colour.store((given + given / (PAGE / LINE)) as u8 | IS_CHOSEN, Relaxed);
     }
     let (colour, pages) = (usize::from(colour.load(Relaxed)), SLICE / PAGE);

@@ -12,9 +12,9 @@ use super::{heap_pool, reclaim, stagger};
 use crate::os::numa::Node;
 use crate::os::tls::{NO_HEAP, NoHeap, Word};
 use crate::os::{SLICE, clock, meta, pages};
-use crate::span::policy::Policy;
+use crate::span::policy::{self, Policy};
 use crate::span::store::Taken;
-use crate::span::{Placement, Purpose, Request, background, decay, release, take};
+use crate::span::{Placement, Purpose, Request, decay, release, take};
 use core::cell::Cell;
 use core::ptr;
 use core::sync::atomic::AtomicIsize;
@@ -184,7 +184,7 @@ impl ThreadHeap {
         // the other pages cost nothing. Not so beside a domain: its window would pin the untouched memory behind the span,
         // and the next thread would have to grow the heap again.
         let is_new_to_class = class < SHORT_CLASSES && serial < 2 && !self.links.is_early();
-        let wants_untouched = is_new_to_class && !background::has_domain();
+        let wants_untouched = is_new_to_class && !policy::has_had_domain();
         let cached = if wants_untouched { Err(SLICE) } else { self.backing.begin_cached_span(tag, serial) };
         let length = match cached {
             Ok(refill) => return self.fill_and_pop(class, refill),

@@ -59,10 +59,6 @@ pub fn follow_settings() {
     STATUS.worker.stop_if_idle();
 }
 
-pub fn has_domain() -> bool {
-    STATUS.domains.load(SeqCst) > 0
-}
-
 pub fn domain_opened() {
     STATUS.domains.fetch_add(1, SeqCst);
     start_if_needed();

@@ -1,7 +1,7 @@
 //! How much freed memory is kept, and for how long.
 
 use super::holder;
-use crate::os::settings::{self, DECAY, KEEP_BYTES};
+use crate::os::settings::{self, DECAY, KEEP_BYTES, VERBS};
 use crate::os::{Isolated, MIB, clock, limits};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -20,7 +20,7 @@ struct Limits {
     unmap_from: AtomicUsize,
     address_space: AtomicUsize,
     is_address_space_short: AtomicBool,
-    is_generous: AtomicBool,
+    has_had_domain: AtomicBool,
 }
 
 static LIMITS: Isolated<Limits> = Isolated(Limits {
@@ -29,7 +29,7 @@ static LIMITS: Isolated<Limits> = Isolated(Limits {
     unmap_from: AtomicUsize::new(0),
     address_space: AtomicUsize::new(0),
     is_address_space_short: AtomicBool::new(false),
-    is_generous: AtomicBool::new(false),
+    has_had_domain: AtomicBool::new(false),
 });
 
 /// Has the limits read again before the next release.
@@ -78,15 +78,26 @@ pub fn is_address_space_short() -> bool {
     LIMITS.is_address_space_short.load(Relaxed)
 }
 
-/// For a program that registers memory itself. What it frees may be worth keeping for more than its pages.
-pub fn keep_generously() {
-    LIMITS.is_generous.store(true, Relaxed);
+/// True the first time.
+pub fn note_domain() -> bool {
+    !LIMITS.has_had_domain.swap(true, Relaxed)
+}
+
+#[inline]
+pub fn has_had_domain() -> bool {
+    LIMITS.has_had_domain.load(Relaxed)
+}
+
+/// Whether the program itself has opened a domain, and not only the interposer.
+#[inline]
+pub fn program_registers() -> bool {
+    has_had_domain() && !VERBS.is("cache")
 }
 
 /// Whether only other code registers memory. A program's own domain widens its windows over whatever it reuses, so its
 /// blocks are best left to merge by best fit.
 pub(super) fn serves_other_caches() -> bool {
-    holder::get().is_some() && !LIMITS.is_generous.load(Relaxed)
+    holder::get().is_some() && !program_registers()
 }
 
 /// The length from which a free run is unmapped, and not only discarded.
@@ -113,7 +124,8 @@ impl Policy {
         }
         let chosen = KEEP_BYTES.chosen();
         let keep = chosen.unwrap_or_else(|| LIMITS.keep.load(Relaxed).max(FREE_KEEP));
-        let follows_heap = chosen.is_none() && !LIMITS.is_generous.load(Relaxed);
+        // What a program frees that registers memory itself may be worth keeping for more than its pages.
+        let follows_heap = chosen.is_none() && !program_registers();
         // The background thread comes by every quarter of the decay time, and must not be late.
         Self { now, keep, follows_heap, max_age: DECAY.get() / 4 * 3 }
     }

@@ -4,7 +4,7 @@
 //! to find them; a sparse next owner holds them for nothing; and they lie on the NUMA nodes that their last owner chose.
 
 use super::descriptor::Leftovers;
-use super::{HUGE, Span, background, store, take};
+use super::{HUGE, Span, policy, store, take};
 use crate::os::numa::{self, Node};
 use crate::os::{Isolated, MIB, settings, touched};
 use core::sync::atomic::Ordering::Relaxed;
@@ -95,8 +95,8 @@ fn may_keep_huge(span: &Span) -> bool {
 fn is_sparse(span: &Span) -> bool {
     let history = span.history.get();
     // A program that opens a domain is likely to register the next such block, which touches every page.
-    let program_registers = || background::has_domain() && !settings::VERBS.is("cache");
-    let is_in_doubt = history.may_be_sparse || (history.was_fresh && span.len() >= HUGE && !program_registers());
+    let is_in_doubt =
+        history.may_be_sparse || (history.was_fresh && span.len() >= HUGE && !policy::program_registers());
     if !is_in_doubt || span.len() < ALWAYS_KEPT_BELOW {
         return false;
     }

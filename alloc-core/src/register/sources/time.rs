@@ -12,7 +12,10 @@ pub(super) fn tick() {
     notifier::hear_news(&mut registry);
     evict::decay(&mut registry, None);
     drop(registry);
-    state::each_open_domain().inspect(|&id| retry_delayed(id)).for_each(visit);
+    for id in state::each_open_domain() {
+        retry_delayed(id);
+        visit(id);
+    }
     do_due(Permit::BACKGROUND.releasing_pages());
     let mut registry = state::lock();
     if registry.domains().needs_a_caller() {
