@@ -64,11 +64,10 @@ impl Ranked for Idle {
 }
 
 impl Idle {
-    fn pop(&mut self, node: Node) -> Link {
+    fn pop(&mut self, node: Node, may_be_warm: bool) -> Link {
         let pop = |stack: &mut Link| stack.inspect(|heap| *stack = heap.links.next_idle.get());
-        pop(&mut self.warm[node.index()])
-            .inspect(|_| self.warm_count -= 1)
-            .or_else(|| pop(&mut self.cold[node.index()]))
+        let warm = if may_be_warm { pop(&mut self.warm[node.index()]) } else { None };
+        warm.inspect(|_| self.warm_count -= 1).or_else(|| pop(&mut self.cold[node.index()]))
     }
 }
 
@@ -151,8 +150,12 @@ fn attach_after(least_calls: usize) -> Link {
     const CALLS_IN_A_CROWD: usize = 256;
     let calls = Word::Heapless.get();
     Word::Heapless.set(calls.saturating_add(1));
-    let is_crowd = POOL.attached.load(Relaxed) >= 16 + 2 * numa::cpu_count() && ThreadHeap::current().is_none();
-    (calls >= if is_crowd { CALLS_IN_A_CROWD } else { least_calls }).then(attach)?
+    let is_in_crowd = is_crowd() && ThreadHeap::current().is_none();
+    (calls >= if is_in_crowd { CALLS_IN_A_CROWD } else { least_calls }).then(attach)?
+}
+
+fn is_crowd() -> bool {
+    POOL.attached.load(Relaxed) >= 16 + 2 * numa::cpu_count()
 }
 
 fn attach() -> Link {
@@ -198,9 +201,11 @@ fn check_out(is_for_one_call: bool) -> Link {
         numa::survey();
     }
     let node = numa::observe();
+    // In a crowd the warm heaps are the ones that are lent. Their spans are resident, which is too much for each thread.
+    let may_be_warm = is_for_one_call || !is_crowd();
     let take_idle = || {
         let mut idle = lock();
-        core::iter::from_fn(|| idle.pop(node)).find(|heap| !heap.backing.is_lost())
+        core::iter::from_fn(|| idle.pop(node, may_be_warm)).find(|heap| !heap.backing.is_lost())
     };
     // Where more heaps are borrowed than there are CPUs, some borrowers are only waiting for a CPU.
     let is_worth_waiting = || is_for_one_call && count() > POOL.attached.load(Relaxed) + numa::cpu_count();

@@ -181,10 +181,10 @@ impl ThreadHeap {
         }
         let serial: usize = bin.spans_begun.replace(bin.spans_begun.get().wrapping_add(1)).into();
         // A thread often uses only one page of its first spans of a class. They are cut from untouched memory, so that
-        // the other pages cost nothing. Not so beside a domain: its window would pin the untouched memory behind the span,
+        // the other pages cost nothing. Not so under `keep`: a window would pin the untouched memory behind the span,
         // and the next thread would have to grow the heap again.
         let is_new_to_class = class < SHORT_CLASSES && serial < 2 && !self.links.is_early();
-        let wants_untouched = is_new_to_class && !policy::has_had_domain();
+        let wants_untouched = is_new_to_class && !policy::is_free_memory_pinned();
         let cached = if wants_untouched { Err(SLICE) } else { self.backing.begin_cached_span(tag, serial) };
         let length = match cached {
             Ok(refill) => return self.fill_and_pop(class, refill),
@@ -344,6 +344,8 @@ impl ThreadHeap {
     /// Keeps nothing but spans that have a block in use.
     pub fn flush(&self) {
         self.empty_bins(|_| true);
+        // The heap's next thread may be as light a user as its first.
+        self.bins.by_class[..SHORT_CLASSES].iter().for_each(|bin| bin.spans_begun.set(0));
         self.visit(Eviction::All, &Policy::current());
     }
 

@@ -21,6 +21,7 @@ struct Limits {
     address_space: AtomicUsize,
     is_address_space_short: AtomicBool,
     has_had_domain: AtomicBool,
+    is_free_memory_pinned: AtomicBool,
 }
 
 static LIMITS: Isolated<Limits> = Isolated(Limits {
@@ -30,6 +31,7 @@ static LIMITS: Isolated<Limits> = Isolated(Limits {
     address_space: AtomicUsize::new(0),
     is_address_space_short: AtomicBool::new(false),
     has_had_domain: AtomicBool::new(false),
+    is_free_memory_pinned: AtomicBool::new(false),
 });
 
 /// Has the limits read again before the next release.
@@ -92,6 +94,18 @@ pub fn has_had_domain() -> bool {
 #[inline]
 pub fn program_registers() -> bool {
     has_had_domain() && !VERBS.is("cache")
+}
+
+/// For a window that takes in the free memory around a small block.
+pub fn note_free_memory_pinned() {
+    if !is_free_memory_pinned() {
+        LIMITS.is_free_memory_pinned.store(true, Relaxed);
+    }
+}
+
+#[inline]
+pub fn is_free_memory_pinned() -> bool {
+    LIMITS.is_free_memory_pinned.load(Relaxed)
 }
 
 /// Whether only other code registers memory. A program's own domain widens its windows over whatever it reuses, so its

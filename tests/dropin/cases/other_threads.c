@@ -131,6 +131,30 @@ CASE(a_thread_that_has_used_every_size_keeps_little) {
     EXPECT_THAT(resident(), <, before + 8 * MIB + THREADS * 64 * page_size());
 }
 
+static void *use_small_and_large_sizes(void *seed) {
+    uint64_t state = (uintptr_t)seed;
+    for (int call = 0; call < 200; call++) {
+        size_t least = (size_t)64 << next_random(&state) % 10;
+        free(written(least + next_random(&state) % least));
+    }
+    pthread_barrier_wait(&has_worked);
+    return NULL;
+}
+
+/* A short block must not keep a span whose other pages an array has made resident. */
+CASE(generations_of_threads_need_no_more_than_the_first) {
+    enum { THREADS = 200 };
+    size_t before = resident();
+    pthread_t threads[THREADS];
+    EXPECT_EQ(pthread_barrier_init(&has_worked, NULL, THREADS), 0);
+    for (size_t first = 0; first < 8 * THREADS; first += THREADS) {
+        for (size_t i = 0; i < THREADS; i++)
+            EXPECT(!pthread_create(&threads[i], NULL, use_small_and_large_sizes, (void *)(first + i)));
+        for (size_t i = 0; i < THREADS; i++) EXPECT(!pthread_join(threads[i], NULL));
+    }
+    EXPECT_THAT(status_bytes("VmHWM"), <, before + THREADS * 128 * page_size());
+}
+
 /* Each size stays in use a little, so its bin never looks idle. */
 CASE(a_busy_thread_does_not_hoard_what_comes_home) {
     size_t before = resident();

@@ -10,7 +10,7 @@ use crate::register::index::Query;
 use crate::register::memory::{Place, Request, notifier};
 use crate::register::state::{Adoption, Domain, Plan, Registry, lane};
 use crate::register::types::{AT_RELEASE, Ends, Kind, Pinning, Reuse};
-use crate::span::{Span, State, map, purge, store};
+use crate::span::{Span, State, map, policy, purge, store};
 
 /// The first window in a large block, and the alignment of later ones.
 const FIRST_WINDOW: usize = MIB;
@@ -215,6 +215,7 @@ impl Survey<'_> {
             mapped.start = next.start();
         }
         let window = shorten(mapped.clip(reach), core, length);
+        policy::note_free_memory_pinned();
         store.make_dirty(window.round_out(SLICE), clock::coarse());
         Some(window)
     }
