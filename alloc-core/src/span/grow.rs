@@ -9,7 +9,7 @@ use super::store::{self, Store, Taken};
 use super::{HUGE, LONG, Placement, Purpose, Request, Span, State, decay, huge_pages, map, policy, take};
 use crate::os::pages::{self, HUGE_PAGE};
 use crate::os::radix::{ADDRESS_LIMIT, LEAF_REACH};
-use crate::os::{Extent, Guard, Isolated, MIB, SLICE, avoided};
+use crate::os::{Extent, Guard, Isolated, SLICE, avoided};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -127,7 +127,8 @@ pub(super) fn map_anywhere(length: usize, alignment: usize) -> Option<Extent> {
                 stretch.cursor.store(mapped.end, Relaxed);
                 return Some(mapped);
             }
-            Err(libc::EEXIST) => from = start + room.max(4 * MIB),
+            // What is there may be another thread's new mapping, and this is past the longest of those.
+            Err(libc::EEXIST) => from = start + room.max(HUGE),
             Err(_) => break,
         }
     }
@@ -189,6 +190,21 @@ fn take_instead_of(mapping: Extent, request: &Request) -> Option<Taken> {
     Some(taken)
 }
 
+/// Takes a range that begins in free spans and ends in a new mapping, unless another thread has taken those spans.
+fn take_across(mapping: Extent, range: Extent, request: &Request) -> Option<Taken> {
+    let mut store = adopt(mapping)?;
+    search::is_free(range, request).then(|| store.hand_out(range, request))
+}
+
+fn take_from(mapping: Extent, request: &Request) -> Option<Taken> {
+    let mut store = adopt(mapping)?;
+    // The clean rest of the last mapping may lie just before this one, and is used first.
+    let clean_start = map::span_at(mapping.start).map_or(mapping.start, Span::start);
+    let start = if request.length >= HUGE { mapping.start } else { clean_start.next_multiple_of(request.alignment) };
+    let is_new_mapping = start == mapping.start;
+    Some(Taken { is_new_mapping, ..store.hand_out(Extent::at(start, request.length), request) })
+}
+
 /// Takes a span when no free one will do.
 #[cold]
 pub(super) fn take_new(found: Found, request: &Request) -> Option<Taken> {
@@ -196,23 +212,14 @@ pub(super) fn take_new(found: Found, request: &Request) -> Option<Taken> {
     let found = if let Found::Nothing = found { behind_latest_huge(request) } else { Some(found) };
     if let Some(Found::Short { range, mapped_end }) = found
         && let Ok(mapping) = map_from(mapped_end, range.end - mapped_end)
-        && let Some(mut store) = adopt(mapping)
-        && search::is_free(range, request)
+        && let Some(taken) = take_instead_of(mapping, request).or_else(|| take_across(mapping, range, request))
     {
-        return Some(store.hand_out(range, request));
-    }
-    let mapping = map_anywhere(length, alignment);
-    if let Some(taken) = mapping.and_then(|mapping| take_instead_of(mapping, request)) {
         return Some(taken);
     }
-    if let Some(mapping) = mapping
-        && let Some(mut store) = adopt(mapping)
+    if let Some(mapping) = map_anywhere(length, alignment)
+        && let Some(taken) = take_instead_of(mapping, request).or_else(|| take_from(mapping, request))
     {
-        // The clean rest of the last mapping may lie just before this one, and is used first.
-        let clean_start = map::span_at(mapping.start).map_or(mapping.start, Span::start);
-        let start = if length >= HUGE { mapping.start } else { clean_start.next_multiple_of(alignment) };
-        let is_new_mapping = start == mapping.start;
-        return Some(Taken { is_new_mapping, ..store.hand_out(Extent::at(start, length), request) });
+        return Some(taken);
     }
     policy::forget_limits();
     let mut store = store::lock_to_split()?;
