@@ -48,6 +48,18 @@ POLICY_CASE(budgets_change_while_running) {
     EXPECT_EQ(rig.device->regions, regions + 40);
 }
 
+POLICY_CASE(a_region_that_only_hits_keep_over_a_lowered_budget_goes_with_the_last) {
+    struct rig rig = OPEN_RIG(.reuse = reuse);
+    char *block = malloc(8 * MIB);
+    keys_of(rig, block, 8 * MIB, LOCAL);
+    rdmalloc_lease first = lease_of(rig, block, 8 * MIB, LOCAL), last = lease_of(rig, block, 8 * MIB, LOCAL);
+    EXPECT_OK(rdmalloc_domain_set_limits(rig.domain, OPTIONS(.max_bytes = MIB)));
+    rdmalloc_release(&first);
+    EXPECT_EQ(rig.device->regions, 1);
+    rdmalloc_release(&last);
+    EXPECT_EQ(rig.device->regions, 0);
+}
+
 POLICY_CASE(a_device_with_room_for_64_regions_serves_ten_thousand_buffers) {
     struct rig rig = OPEN_RIG(.reuse = reuse);
     rig.device->room_regions = 64;

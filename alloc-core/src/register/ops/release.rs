@@ -4,7 +4,7 @@ use super::{NotDeregistered, Permit, do_due, reuse};
 use crate::os::{Error, Extent, clock, errno, text};
 use crate::register::hazard::Slot;
 use crate::register::policy::evict;
-use crate::register::state::{self, CountedLease, Region, Registry, Stage};
+use crate::register::state::{self, CountedLease, Domain, Region, Registry, Stage};
 use crate::register::types::{Ends, Keys};
 use core::ffi::c_void;
 use core::ptr;
@@ -168,6 +168,12 @@ fn attend(registry: &mut Registry, region: &'static Region, range: Extent) {
     registry.unpark(region);
 }
 
+/// Evicts what only leases have kept over a budget, and says whose backends the release is to call.
+fn permit_after_evicting(registry: &mut Registry, domain: &'static Domain) -> Permit {
+    let has_touched_others = domain.check_open(registry).is_ok() && evict::enforce_budgets(registry, domain);
+    if has_touched_others { Permit::ALL_BACKENDS } else { Permit::through(domain.id(registry)) }
+}
+
 /// Withdraws a hazard that never became a lease. Someone may have seen it, and be waiting for its end.
 /// The thread's next miss, or any other call that drains, deregisters what this queues.
 #[cold]
@@ -194,7 +200,7 @@ extern "C" fn after_release(region: &'static Region, start: usize, end: usize) {
         attend(&mut registry, region, Extent { start, end });
         // If the region has gone meanwhile, whoever deregistered it has done its domain's work too.
         let domain = region.domain().filter(|_| region.life(&registry).stage != Stage::Unused);
-        let permit = domain.map_or(Permit::NO_BACKEND, |domain| Permit::through(domain.id(&registry)));
+        let permit = domain.map_or(Permit::NO_BACKEND, |domain| permit_after_evicting(&mut registry, domain));
         drop(registry);
         errno::preserved(|| do_due(permit.releasing_pages()));
     }
@@ -213,8 +219,7 @@ extern "C" fn release_counted(slot: usize, ticket: u64, addr: *mut c_void) {
     if domain.check_open(&registry).is_err() {
         return;
     }
-    let has_touched_others = evict::enforce_budgets(&mut registry, domain);
-    let permit = if has_touched_others { Permit::ALL_BACKENDS } else { Permit::through(domain.id(&registry)) };
+    let permit = permit_after_evicting(&mut registry, domain);
     let was_summoned = registry.take_summons();
     drop(registry);
     errno::preserved(|| {

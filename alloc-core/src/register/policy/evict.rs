@@ -66,6 +66,10 @@ fn least_recently_used(registry: &mut Registry, among: Among<'_>) -> Option<&'st
         if !is_spared {
             return Some(region);
         }
+        if lap == 2 {
+            // A hit's release takes no lock, and would not notice that the budget is still exceeded.
+            region.gate.set_attention(true);
+        }
         registry.move_to_back(region, Queue::Idle);
     }
 }
