@@ -313,7 +313,8 @@ int rdmalloc_pool_fd(const rdmalloc_pool *pool, const void *addr, int *fd, uint6
  * and rdmalloc_last_error says so. In an adopted range a chunk is only deregistered. */
 size_t rdmalloc_pool_trim(rdmalloc_pool *pool);
 /* EBUSY while it has a block or a lease; after a failure it stays open. Here and in a trim, the regions of a
- * SINGLE_ISSUER ring that refuses this thread are left to its progress call, and the memory waits for that. */
+ * SINGLE_ISSUER ring that refuses this thread are left to its progress call, and the memory waits for that. If one of
+ * them is a freed block's own, made for other rights than the pool's, the close gives EAGAIN until then. */
 int rdmalloc_pool_close(rdmalloc_pool *pool);
 
 /* ---- The heap ---- */

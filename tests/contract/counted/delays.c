@@ -95,6 +95,30 @@ CASE(a_call_that_promises_a_dead_key_says_not_yet) {
     EXPECT(!rig.device->regions && !stats_of(rig).failed_deregistrations);
 }
 
+static void free_a_block_that_has_its_own_region(struct rig rig, rdmalloc_pool *pool) {
+    void *block;
+    EXPECT_OK(rdmalloc_pool_alloc(pool, MIB, 0, &block, NULL));
+    keys_of(rig, block, MIB, REMOTE);
+    free(block);
+}
+
+CASE(a_pool_asks_again_for_a_freed_block_and_names_the_delay) {
+    struct rig rig = OPEN_RIG(.reuse = REVOKE);
+    rdmalloc_pool *pool;
+    EXPECT_OK(rdmalloc_pool_open(rig.domain, POOL_OPTIONS(.max_bytes = MIB), &pool));
+    rig.device->dereg_error = EAGAIN;
+    free_a_block_that_has_its_own_region(rig, pool);
+    for (int i = 0; i < 10; i++) EXPECT_ERROR(rdmalloc_pool_close(pool), EAGAIN, "progress");
+    rig.device->dereg_error = 0;
+    free_a_block_that_has_its_own_region(rig, pool);
+    rig.device->dereg_error = EIO;
+    free_a_block_that_has_its_own_region(rig, pool);
+    EXPECT_ERROR(rdmalloc_pool_close(pool), EBUSY, "failed to deregister");
+    rig.device->dereg_error = 0;
+    EXPECT_OK(rdmalloc_domain_flush(rig.domain));
+    EXPECT_OK(rdmalloc_pool_close(pool));
+}
+
 CASE(a_miss_that_lacks_room_asks_again_and_names_the_delay) {
     struct rig rig = OPEN_RIG(.max_regions = 1);
     rdmalloc_lease lease;

@@ -129,3 +129,21 @@ CASE(a_worker_hears_why_the_rings_thread_could_not_register) {
     EXPECT_OK(rdmalloc_domain_progress(rig.domain));
     on_another_thread(ask_for_the_last_keys, NULL);
 }
+
+static void *close_too_soon(void *unused) {
+    free(blocks[0]);
+    EXPECT_ERROR(rdmalloc_pool_close(pool), EAGAIN, "progress");
+    return unused;
+}
+
+CASE(a_workers_close_says_that_a_freed_blocks_own_region_waits_for_the_ring) {
+    open_single_issuer();
+    EXPECT_OK(rdmalloc_pool_open(rig.domain, NULL, &pool));
+    EXPECT_OK(rdmalloc_pool_alloc(pool, BLOCK, 0, &blocks[0], NULL));
+    rdmalloc_lease lease = lease_with(rig, blocks[0], BLOCK, LOCAL, RDMALLOC_ACQUIRE_EXACT);
+    rdmalloc_release(&lease);
+    on_another_thread(close_too_soon, NULL);
+    EXPECT(is_woken());
+    EXPECT_OK(rdmalloc_domain_progress(rig.domain));
+    EXPECT_OK(rdmalloc_pool_close(pool));
+}

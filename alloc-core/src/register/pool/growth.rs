@@ -34,7 +34,10 @@ impl Pool {
     /// Runs `work` once the stock has every block that it can have back.
     pub(super) fn with_all_free_blocks<T>(&self, work: impl FnOnce(&mut Stock) -> T) -> T {
         if self.waiting_bytes(&state::lock()) > 0 {
-            self.members.iter().for_each(Member::drain);
+            for member in self.members.iter() {
+                state::lock().retry_delayed(member.domain);
+                member.drain();
+            }
             do_due(Permit::ALL_BACKENDS.waiting());
         }
         self.with_recalled_stock(work)

@@ -4,8 +4,8 @@ use super::growth::{Motive, dissolve};
 use crate::os::{Error, Limit, MIB};
 use crate::register::memory::chunks::{self, Chunk, Member, Pool, PoolMemory, Setup, Shape, Source, Stock, UNIT};
 use crate::register::ops::{Permit, do_due};
-use crate::register::state::{self, Domain};
-use crate::register::types::{Access, PoolOptions};
+use crate::register::state::{self, Domain, Selection, Stage};
+use crate::register::types::{Access, Device, Kinds, PoolOptions};
 
 const DEFAULT_INITIAL_BYTES: usize = 2 * MIB;
 
@@ -131,14 +131,39 @@ impl Pool {
         let (_mutex, Setup { source, .. }) = self.lock_growth()?;
         let withdraw = |stock: &mut Stock| match stock.lent_bytes {
             0 => Ok(stock.withdraw_empty(usize::MAX)),
-            bytes => {
-                let cause = "the pool still has {} bytes in blocks that are in use, or freed under a lease";
-                Err(Error::new(libc::EBUSY, cause).with(bytes))
-            }
+            bytes => Err(bytes),
         };
-        self.remove_chunks(source, self.with_all_free_blocks(withdraw)?, Motive::Close)?;
+        let chunks = self.with_all_free_blocks(withdraw).map_err(|bytes| self.why_lent(bytes))?;
+        self.remove_chunks(source, chunks, Motive::Close)?;
         self.end(source);
         Ok(())
+    }
+
+    /// Why the stock lacks this many bytes. A freed block that was acquired with other rights than the pool's has had a
+    /// region of its own, and waits for that to go.
+    fn why_lent(&self, bytes: usize) -> Error {
+        let why_region_stays = |chunk: &Chunk| {
+            let registry = state::lock();
+            let selection = Selection::any(Kinds::REVOKED_BY_FREE);
+            let region = registry.regions().lowest(selection, chunk.extent())?;
+            let is_bound_elsewhere = region.domain()?.callers.include_this_thread() != Some(true);
+            match region.life(&registry).stage {
+                _ if self.waiting_bytes(&registry) < bytes || registry.is_leased(chunk.extent()) => None,
+                Stage::Delayed => Some(Device::NOT_YET),
+                Stage::Queued => {
+                    let cause =
+                        "a freed block of the pool has a region of its own, which waits for its domain's progress call";
+                    Some(Error::new(if is_bound_elsewhere { libc::EAGAIN } else { libc::EBUSY }, cause))
+                }
+                Stage::Stranded => {
+                    let cause = "the backend failed to deregister a freed block of the pool; a flush tries again";
+                    Some(Error::new(libc::EBUSY, cause))
+                }
+                _ => None,
+            }
+        };
+        let cause = "the pool still has {} bytes in blocks that are in use, or freed under a lease";
+        self.chunks().find_map(why_region_stays).unwrap_or(Error::new(libc::EBUSY, cause).with(bytes))
     }
 
     /// For a pool that has no chunk left.

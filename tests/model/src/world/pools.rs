@@ -97,6 +97,11 @@ impl OpenPool {
             || others.any(|other| other.extent.overlaps(chunk.extent))
     }
 
+    fn has_a_delayed_guest(&self, oracle: &Oracle) -> bool {
+        let mut delayed = oracle.regions.iter().filter(|other| other.is_delayed && !self.serves(other.key.device));
+        delayed.any(|other| self.regions(oracle).any(|chunk| chunk.extent.overlaps(other.extent)))
+    }
+
     fn check_key(&self, slot: usize, lkey: u32, block: Extent) {
         let (mut oracle, (device, rights)) = (oracle::lock(), self.members[slot].expect("it is a member"));
         self.take_back_delayed(&mut oracle);
@@ -224,6 +229,8 @@ pub fn close(slot: usize, frees_first: bool) {
             forbid(oracle.blocks.iter().filter(|block| block.pool == Some(open.number)), "a pool closed in use", slot);
             *place = None;
         }
+        // Another domain's region over a freed block is not asked again, so this call meets no fault of its own.
+        (Err(error), _) if error.errno() == libc::EAGAIN && open.has_a_delayed_guest(&oracle::lock()) => {}
         (Err(error), events) => domains::expect_busy(error, events, |oracle| {
             open.regions(oracle).any(|chunk| open.is_in_use(oracle, chunk))
         }),
