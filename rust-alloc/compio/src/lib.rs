@@ -108,7 +108,8 @@ impl FixedIo {
     }
 
     /// Sleeps until there is something to deregister, and does that. A task that awaits this in a loop keeps an idle
-    /// runtime from pinning what other threads have freed.
+    /// runtime from pinning what other threads have freed. Do not detach that task: it keeps the runtime alive, and
+    /// the runtime keeps it, so neither would ever end. Dropping its handle ends it.
     ///
     /// # Errors
     /// As for [`Domain::progress_fd`] and [`Domain::progress`].
