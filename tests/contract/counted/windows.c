@@ -56,6 +56,17 @@ CASE(a_kept_window_over_small_blocks_is_half_of_those_before_it) {
     EXPECT_THAT(rig.device->registrations, <=, 16);
 }
 
+POLICY_CASE(a_window_leaves_a_much_longer_region_that_is_in_use) {
+    struct rig rig = OPEN_RIG(.reuse = reuse);
+    for (int is_leased = 0; is_leased < 2; is_leased++) {
+        char *block = aligned_alloc(MIB, 33 * MIB);
+        rdmalloc_lease lease = lease_of(rig, block, 32 * MIB, LOCAL);
+        if (!is_leased) rdmalloc_release(&lease);
+        rdmalloc_keys keys = keys_of(rig, block + 31 * MIB, 2 * MIB, LOCAL);
+        EXPECT_EQ(keys.length, is_leased ? 2 * MIB : 33 * MIB);
+    }
+}
+
 static void *allocate_and_acquire_in_turn(void *rig) {
     static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&turn);

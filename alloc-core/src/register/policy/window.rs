@@ -8,7 +8,7 @@ use crate::os::pages::HUGE_PAGE;
 use crate::os::{Extent, KIB, MIB, SLICE, clock, pages};
 use crate::register::index::Query;
 use crate::register::memory::{Place, Request, notifier};
-use crate::register::state::{Adoption, Domain, Plan, Registry, lane};
+use crate::register::state::{Adoption, Domain, Plan, Region, Registry, lane};
 use crate::register::types::{AT_RELEASE, Ends, Kind, Pinning, Reuse};
 use crate::span::{Span, State, map, policy, purge, store};
 
@@ -19,6 +19,8 @@ const GROWTH: usize = 4;
 /// A window takes in a region that it overlaps unless that one is this many times as long, which
 /// bounds what is pinned anew by a multiple of what was asked.
 const MAX_ABSORBED: usize = 32;
+/// The same for a region that is in use. It stays beside the window, so its pages are charged twice.
+const MAX_ABSORBED_IN_USE: usize = 4;
 /// How many of the regions at one place may shape a window.
 const NEIGHBOURS: usize = 16;
 
@@ -44,7 +46,7 @@ pub fn plan(registry: &Registry, domain: &Domain, request: &Request, level: Leve
     let may_widen =
         level == Level::Window && kind.rules().found.is_shared() && !request.place.needs_exact_bounds(exact.access);
     let may_widen = may_widen && !purge::is_running();
-    let window = may_widen.then(|| window(registry, domain, request.place, &exact));
+    let window = may_widen.then(|| window(registry, domain, request, &exact));
     let extent = window.filter(|window| window.len() <= device.max_region_length).unwrap_or(range);
     debug_assert!(extent.contains(range));
 
@@ -117,14 +119,15 @@ fn kind_for(registry: &Registry, domain: &Domain, request: &Request, level: Leve
     }
 }
 
-fn window(registry: &Registry, domain: &Domain, place: Place, asked: &Plan) -> Extent {
+fn window(registry: &Registry, domain: &Domain, request: &Request, asked: &Plan) -> Extent {
     let (range, device) = (asked.extent, &domain.setup(registry).device);
     let affordable = slack::room_to_lease(registry, domain).saturating_add(device.pinning.bytes(range));
-    let survey = Survey { registry, domain, asked, cap: budget::window_cap(registry, domain).min(affordable) };
+    let cap = budget::window_cap(registry, domain).min(affordable);
+    let survey = Survey { registry, domain, asked, cap, is_loose: request.mode.loose };
     let if_affordable = |block| if device.pinning.bytes(block) <= affordable { block } else { range };
     // A lease on the rest of a page must not keep an adopted neighbour from being disowned.
     let unless_adopted = |pages| if Adoption::overlapping(registry, pages).next().is_none() { pages } else { range };
-    match place {
+    match request.place {
         Place::Small(span, _) if asked.kind == Kind::OnDemand => span.extent(),
         Place::Small(_, block) if asked.kind == Kind::KeptSmall => {
             survey.over_small(block).unwrap_or(if_affordable(block))
@@ -151,13 +154,19 @@ struct Survey<'a> {
     domain: &'a Domain,
     asked: &'a Plan,
     cap: usize,
+    /// Other code's cache keeps its leases for as long as it can, so there a lease is no sign of use.
+    is_loose: bool,
 }
 
 impl Survey<'_> {
     /// The domain's regions of the same kind and rights that overlap a range, and start no earlier than `from`.
-    fn siblings(&self, range: Extent, from: usize) -> impl Iterator<Item = Extent> {
+    fn sibling_regions(&self, range: Extent, from: usize) -> impl Iterator<Item = &'static Region> {
         let query = Query::overlapping(lane(self.asked.kind, self.asked.access), range).starting_from(from);
-        self.domain.serving(self.registry).search(query).map(|region| region.extent())
+        self.domain.serving(self.registry).search(query)
+    }
+
+    fn siblings(&self, range: Extent, from: usize) -> impl Iterator<Item = Extent> {
+        self.sibling_regions(range, from).map(Region::extent)
     }
 
     fn in_large(&self, block: Extent) -> Extent {
@@ -179,9 +188,14 @@ impl Survey<'_> {
         // Under `keep` this reaches beyond the block, but only over pages that are pinned already.
         let at_ends = [window.start, window.end - 1]
             .into_iter()
-            .flat_map(|end| self.siblings(Extent::at(end, 1), 0).take(NEIGHBOURS));
+            .flat_map(|end| self.sibling_regions(Extent::at(end, 1), 0).take(NEIGHBOURS));
+        let is_in_use = |other| !self.is_loose && self.registry.lease_count(other) > 0;
+        let is_within = |other: &Region, times: usize| other.extent().len() / times <= window.len();
         at_ends
-            .filter(|other| other.len() / MAX_ABSORBED <= window.len())
+            .filter(|other| {
+                is_within(other, MAX_ABSORBED_IN_USE) || is_within(other, MAX_ABSORBED) && !is_in_use(*other)
+            })
+            .map(Region::extent)
             .fold(window, |merged, other| Some(merged.hull(other)).filter(|hull| hull.len() <= cap).unwrap_or(merged))
     }
 
