@@ -1,6 +1,6 @@
-/* MPICH has no barrier between closing its UCX endpoints and destroying its worker. So under any malloc a rank may leave
- * while the other still waits for its answer, for good. Preloaded, this keeps each of two ranks answering until both are
- * there. */
+/* MPICH has no barrier between closing its UCX endpoints and destroying its worker. So under any malloc a rank may
+ * leave while the other still waits for its answer, for good. Preloaded, this keeps each of two ranks answering until
+ * both are there. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <stdio.h>
