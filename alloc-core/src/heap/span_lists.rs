@@ -103,7 +103,7 @@ impl SpanLists {
             self.with_room[class].push_back(span);
         };
         let (blocks, capacity) = (FreeBitmap::default(), span.capacity.get());
-        span.free_blocks.take_lowest(usize::MAX, |number| _ = blocks.insert(number));
+        blocks.absorb(&span.free_blocks);
         (span.carved.replace(capacity)..capacity).for_each(|number| _ = blocks.insert(number.into()));
         self.free[class] -= u32::from(capacity - span.used.replace(capacity));
         Some((span, blocks))
@@ -111,7 +111,8 @@ impl SpanLists {
 
     /// As [`return_blocks`](Self::return_blocks), for those.
     pub fn return_purged(&mut self, class: usize, span: &'static Span, blocks: &FreeBitmap) {
-        let count = blocks.take_lowest(usize::MAX, |number| _ = span.free_blocks.insert(number));
+        let count = blocks.count();
+        span.free_blocks.absorb(blocks);
         self.lower_use(class, span, span.used.get() - count as u16);
     }
 

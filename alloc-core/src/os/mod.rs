@@ -63,3 +63,8 @@ pub(crate) fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
         Some(lowest as usize)
     })
 }
+
+/// The same for a bitmap of several words.
+pub(crate) fn set_bits_in(words: impl IntoIterator<Item = u64>) -> impl Iterator<Item = usize> {
+    words.into_iter().enumerate().flat_map(|(index, word)| set_bits(word).map(move |bit| index * 64 + bit))
+}

@@ -4,6 +4,7 @@
 //! shows, and blocks are handed out again in address order, however they came back.
 
 use super::MAX_BLOCKS;
+use crate::os::set_bits_in;
 use core::cell::Cell;
 
 /// Under the lock of the span's thread heap.
@@ -61,6 +62,17 @@ impl FreeBitmap {
         }
         self.summary.set(summary);
         most - left
+    }
+
+    /// Moves all of another's blocks here.
+    pub fn absorb(&self, other: &Self) {
+        self.summary.set(self.summary.get() | other.summary.take());
+        self.words.iter().zip(&other.words).for_each(|(word, more)| word.set(word.get() | more.take()));
+    }
+
+    /// The blocks under `count` that are not free, lowest first.
+    pub fn others(&self, count: usize) -> impl Iterator<Item = usize> {
+        set_bits_in(self.words.iter().map(|word| !word.get())).take_while(move |&block| block < count)
     }
 
     pub fn clear(&self) {

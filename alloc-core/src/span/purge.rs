@@ -45,7 +45,7 @@ impl Purge {
     pub unsafe fn discard(&self, span: &Span, blocks: &FreeBitmap) -> usize {
         let (page, count) = (pages::size(), usize::from(span.capacity.get()));
         let (mut start, mut discarded) = (span.start(), 0);
-        let in_use = (0..count).filter(|&number| !blocks.contains(number)).map(|number| span.block(number));
+        let in_use = blocks.others(count).map(|number| span.block(number));
         huge_pages::withdraw(span.extent());
         for next in in_use.chain([Extent::at(span.extent().end, 0)]) {
             let gap = Extent { start: start.next_multiple_of(page), end: next.start / page * page };
