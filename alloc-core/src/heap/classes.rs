@@ -6,7 +6,7 @@
 //! block then starts at another offset than the one before. The last family is whole pages.
 
 use crate::os::{KIB, SLICE};
-use crate::span::MAX_BLOCKS;
+use crate::span::{MAX_BLOCKS, is_little_slack};
 
 pub const MIN_ALIGNMENT: usize = 16;
 /// The largest request for a small block. Every block of 128 KiB or more must be large.
@@ -132,7 +132,7 @@ const fn describe(size: usize, stagger: usize) -> Class {
     }
     /// A span's blocks, as they move through its slack, should reach more than half of the offsets in a page.
     const fn is_good(length: usize, size: usize, stagger: usize) -> bool {
-        has_little_slack(length, size) && (stagger == 0 || length / size * stagger + length % size > PAGE / 2)
+        is_little_slack(length % size, length) && (stagger == 0 || length / size * stagger + length % size > PAGE / 2)
     }
     // The shortest good span that has a few blocks, or else the one with the least slack.
     let (mut length, mut best) = (SLICE * (4 * size).div_ceil(SLICE), 0);
@@ -156,10 +156,6 @@ const fn describe(size: usize, stagger: usize) -> Class {
     }
 }
 
-const fn has_little_slack(span_length: usize, size: usize) -> bool {
-    span_length % size <= span_length / 24
-}
-
 impl Class {
     /// The length of a heap's next span. Its first few are as short as can be: many a thread has only a block or two of
     /// a size, and the rest of a span may be resident from an earlier use.
@@ -172,9 +168,9 @@ impl Class {
         }
     }
 
-    /// Whether huge pages would waste little on many spans of this class.
-    pub fn is_dense(&self) -> bool {
-        has_little_slack(self.full_span_length as usize, self.size as usize)
+    /// What the blocks leave of each span, once the class has many.
+    pub fn slack(&self) -> usize {
+        (self.full_span_length % self.size) as usize
     }
 
     /// Where the first block of a heap's `serial`-th span of this class starts. As far as the span's slack allows, the

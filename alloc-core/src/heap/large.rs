@@ -131,7 +131,7 @@ fn take_from_store(heap: Option<&ThreadHeap>, fit: Fit, outlook: Outlook) -> Opt
         purpose: Purpose::Large,
         node: numa::observe(),
         placement: if recycle::arrives_unplaced(length) { Placement::Unplaced } else { Placement::Local },
-        is_dense: length - size <= length / 20 && outlook != Outlook::Sparse,
+        slack: if outlook == Outlook::Sparse { length } else { length - size },
     };
     let least_step = if step == PAGE { SLICE } else { step }.max(alignment);
     let where_registered = (outlook == Outlook::Plain).then(|| registered::take(size.max(1), least_step, &request));
@@ -157,7 +157,7 @@ fn take_span(heap: Option<&ThreadHeap>, request: &Request) -> Option<Taken> {
 /// A span whose blocks the holder hands out. Both the length and the alignment are whole slices.
 pub fn take_for_pool(length: usize, alignment: usize) -> Option<Taken> {
     let (purpose, node, placement) = (Purpose::Pool, numa::observe(), Placement::Local);
-    take_span(ThreadHeap::current(), &Request { length, alignment, room: 0, purpose, node, placement, is_dense: true })
+    take_span(ThreadHeap::current(), &Request { length, alignment, room: 0, purpose, node, placement, slack: 0 })
 }
 
 pub fn free(span: &'static Span) {

@@ -56,13 +56,12 @@ pub fn try_allocate(size: usize, alignment: usize) -> Option<NonNull<u8>> {
 #[cold]
 #[inline(never)]
 pub fn allocate_slowly(size: usize, alignment: usize) -> *mut u8 {
-    match classes::class_for(size, alignment) {
-        Some(class) => allocate_small(class, size).map_or(ptr::null_mut(), |new| new.first.into_pointer().as_ptr()),
-        None => large::allocate(size, alignment),
-    }
+    let Some(class) = classes::class_for(size, alignment) else { return large::allocate(size, alignment) };
+    let block = Bins::current().pop_borrowed(class).or_else(|| Some(allocate_small(class, size)?.first));
+    block.map_or(ptr::null_mut(), |block| block.into_pointer().as_ptr())
 }
 
-#[inline]
+#[inline(never)]
 fn allocate_small(class: usize, size: usize) -> Option<Refill> {
     let class = stagger::class_in_use(class, size);
     match heap_pool::own() {

@@ -50,6 +50,13 @@ impl Bins {
         &self.by_class[class]
     }
 
+    /// A block from the bin of the class that lends to this one.
+    #[inline]
+    pub fn pop_borrowed(&self, class: usize) -> Option<Block> {
+        let lender = usize::from(self.by_class[class].lender.get());
+        (lender != 0).then(|| self.by_class[lender].pop())?
+    }
+
     /// Whether a raw tag names one of these bins, and its span has no hold table.
     #[inline(always)]
     pub fn are_named_by(&self, tag: usize) -> bool {
@@ -128,8 +135,7 @@ impl ThreadHeap {
     #[inline]
     pub fn refill_and_pop(&self, class: usize) -> Option<Refill> {
         let (bin, tag) = (&self.bins.by_class[class], self.tag(class));
-        let borrowed = || (bin.lender.get() != 0).then(|| self.bins.by_class[usize::from(bin.lender.get())].pop())?;
-        if let Some(first) = bin.pop().or_else(borrowed) {
+        if let Some(first) = bin.pop().or_else(|| self.bins.pop_borrowed(class)) {
             return Some(Refill { first, is_zeroed: false });
         }
         self.raise_limit(class);
@@ -192,8 +198,8 @@ impl ThreadHeap {
         };
         self.allowance.note_span(class, length);
         let placement = if wants_untouched { Placement::Unplaced } else { Placement::Local };
-        let (purpose, is_dense) = (Purpose::Small, CLASSES[class].is_dense() && !is_new_to_class);
-        let request = Request { length, alignment: SLICE, room: 0, purpose, node: self.node(), placement, is_dense };
+        let (purpose, slack) = (Purpose::Small, if is_new_to_class { length } else { CLASSES[class].slack() });
+        let request = Request { length, alignment: SLICE, room: 0, purpose, node: self.node(), placement, slack };
         if let Some(taken) = (!wants_untouched).then(|| take::take_resident(&request)).flatten() {
             return self.fill_and_pop(class, self.begin_span(taken, class, serial));
         }

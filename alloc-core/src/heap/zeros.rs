@@ -4,6 +4,7 @@
 
 use super::classes::{LINE, PAGE};
 use crate::os::{Extent, SLICE, pages};
+use crate::span::huge_pages;
 
 /// Splits a range of whole lines into runs of pages that are all zeros, and runs of pages that are not.
 ///
@@ -54,6 +55,7 @@ pub unsafe fn copy(source: Extent, target: usize, dirty: Extent) {
                 clear(place.clip(dirty));
             } else {
                 if place.len() - place.clip(dirty).len() >= SLICE {
+                    huge_pages::advise_before_filling(place);
                     pages::populate(place);
                 }
                 run.as_ptr().copy_to_nonoverlapping(place.as_ptr(), run.len());

@@ -230,7 +230,7 @@ pub(super) fn take_new(found: Found, request: &Request) -> Option<Taken> {
 /// What a large block that grows to `length` bytes asks for. Any node's pages are better than a copy.
 pub(super) fn growth_of(span: &Span, length: usize) -> Request {
     let (purpose, placement) = (Purpose::Large, Placement::Anywhere);
-    Request { length, alignment: SLICE, room: 0, purpose, node: span.node.get(), placement, is_dense: true }
+    Request { length, alignment: SLICE, room: 0, purpose, node: span.node.get(), placement, slack: 0 }
 }
 
 /// Grows a large block to `length` bytes where it is, into free spans and unmapped space.

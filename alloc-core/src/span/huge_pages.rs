@@ -167,9 +167,9 @@ fn are_advisable() -> bool {
     limits::memlock().is_none_or(|limit| limit >= AMPLE_MEMLOCK) && system_mode() != HugePages::Never
 }
 
-/// Asks for the huge pages of the heap that lie wholly in a range. Pinning makes all of it resident, so they can waste
-/// nothing, and they are pinned many times faster.
-pub fn advise_before_pinning(range: Extent) {
+/// Asks for the huge pages of the heap that lie wholly in a range. The caller is about to make all of it resident, by
+/// pinning or writing it, so they can waste nothing and need no credit.
+pub fn advise_before_filling(range: Extent) {
     let whole = Extent { start: range.start.next_multiple_of(HUGE_PAGE), end: range.end & !(HUGE_PAGE - 1) };
     let is_unsettled = |page| record(page) & (ADVISED | DEBT) != ADVISED;
     let is_ours = || map::span_at(whole.start).is_some_and(|span| span.extent().contains(whole));

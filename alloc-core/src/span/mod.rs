@@ -31,7 +31,7 @@ pub use free_bitmap::FreeBitmap;
 pub use hold_table::{HoldTable, MAX_BLOCKS};
 pub use holder::Holder;
 pub use request::Purpose;
-pub(crate) use request::{Placement, Request};
+pub(crate) use request::{Placement, Request, is_little_slack};
 
 /// From this size a new block gets room to grow behind it, and moves without being copied.
 /// It is the size from which glibc always maps a block by itself.

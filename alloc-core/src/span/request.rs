@@ -40,8 +40,8 @@ pub struct Request {
     pub purpose: Purpose,
     pub node: Node,
     pub placement: Placement,
-    /// Whether its blocks will fill nearly all of it. Huge pages would make any slack resident.
-    pub is_dense: bool,
+    /// How much of it its blocks are expected to leave untouched. Huge pages would make that resident.
+    pub slack: usize,
 }
 
 impl Request {
@@ -63,4 +63,9 @@ impl Request {
             _ => false,
         }
     }
+}
+
+/// Whether a range is worth huge pages, if this much of it is never touched.
+pub const fn is_little_slack(slack: usize, length: usize) -> bool {
+    slack <= length / 24
 }

@@ -2,7 +2,7 @@
 
 use super::descriptor::{Fate, Leftovers};
 use super::policy::Policy;
-use super::request::Placement;
+use super::request::{Placement, is_little_slack};
 use super::search::{self, Found};
 use super::store::{self, Taken};
 use super::{HUGE, Request, Span, State, background, decay, grow, holder, huge_pages, map};
@@ -85,15 +85,15 @@ pub(super) fn undo_leftovers(span: &Span, range: Extent) {
 /// Whether huge pages would waste little here. A short span that happens to begin a huge page must not decide for all
 /// those that follow it, so it is judged with the ones before it.
 fn is_among_dense_spans(range: Extent, dirty: Extent, request: &Request) -> bool {
-    /// The new memory that has gone to spans that are not dense, since the last huge page began. Relaxed: it is a hint.
-    static LOOSE_BYTES: Isolated<AtomicUsize> = Isolated(AtomicUsize::new(0));
+    /// The slack of the spans that have been cut from new memory since the last huge page began. Relaxed: it is a hint.
+    static SLACK: Isolated<AtomicUsize> = Isolated(AtomicUsize::new(0));
+    let is_dense = is_little_slack(request.slack, range.len());
     if dirty == range {
-        return request.is_dense;
+        return is_dense;
     }
-    let added = if request.is_dense { 0 } else { range.len() };
     let begins_page = range.start.next_multiple_of(HUGE_PAGE) < range.end;
-    let before = if begins_page { LOOSE_BYTES.swap(0, Relaxed) } else { LOOSE_BYTES.fetch_add(added, Relaxed) };
-    request.is_dense || before + added <= HUGE_PAGE / 4
+    let before = if begins_page { SLACK.swap(0, Relaxed) } else { SLACK.fetch_add(request.slack, Relaxed) };
+    is_dense || is_little_slack(before + request.slack, HUGE_PAGE)
 }
 
 /// Asks for the huge pages that start in the untouched end of a range that has just been handed out. Returns how

@@ -59,6 +59,22 @@ CASE(a_dense_heap_asks_for_huge_pages_until_its_memory_goes_back) {
     EXPECT_EQ(advised_in_hundred(), 0);
 }
 
+/* The shorter size fits its span badly, but the two together waste little. */
+CASE(a_dense_heap_of_mixed_sizes_asks_for_them_too) {
+    need_huge_pages();
+    size_t advised = 0;
+    for (size_t i = 0; i < 200; i++) blocks[i] = written(i % 2 ? 604 * KIB : 1020 * KIB);
+    for (size_t i = 100; i < 200; i++) advised += has_flag(blocks[i], 1, "hg");
+    EXPECT_THAT(advised, >, 80);
+}
+
+CASE(realloc_needs_no_credit_for_what_it_copies) {
+    need_huge_pages();
+    char *old = written(24 * MIB), *in_the_way = malloc(4 * MIB), *moved = realloc(old, 30 * MIB);
+    EXPECT(moved > in_the_way);
+    EXPECT(has_flag(moved + 20 * MIB, 1, "hg"));
+}
+
 CASE(advice_on_credit_ends_with_the_memory_that_earned_it) {
     need_huge_pages();
     char *earner = written(400 * MIB), *buffers[100];

@@ -266,7 +266,7 @@ pub(super) fn call_backend(
         if plan.splits_huge_pages {
             huge_pages::split_around(plan.extent);
         } else if rules.pins {
-            huge_pages::advise_before_pinning(plan.extent);
+            huge_pages::advise_before_filling(plan.extent);
         }
         device.call_register(plan.extent, plan.access)
     });
