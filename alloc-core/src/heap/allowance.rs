@@ -51,7 +51,7 @@ impl Allowance {
         if is_deserving && limit < layout.max_bin_limit {
             let budget = self.unspent.get() + cost_of(class, limit);
             let wanted = layout.max_bin_limit.min(limit + limit.max(layout.blocks_in_page));
-            let raised = (budget / layout.size as usize).min(wanted.into()) as u16;
+            let raised = (budget / layout.size as usize + usize::from(!is_array)).min(wanted.into()) as u16;
             if let Some(rest) = budget.checked_sub(cost_of(class, raised)) {
                 self.unspent.set(rest);
                 bin.limit.set(raised);
@@ -65,9 +65,15 @@ impl Allowance {
     }
 }
 
-/// What a bin's limit takes of the allowance. Even one array keeps a span that may be resident.
+/// What a bin's limit takes of the allowance.
 #[inline]
 fn cost_of(class: usize, limit: u16) -> usize {
-    let bytes = usize::from(limit) * CLASSES[class].size as usize;
-    if class >= SHORT_CLASSES && limit > 0 { bytes.max(SLICE) } else { bytes }
+    let size = CLASSES[class].size as usize;
+    match usize::from(limit) {
+        0 => 0,
+        // The first block keeps the class on its span, of which it has touched little. The next could be all resident.
+        blocks if class < SHORT_CLASSES => (blocks - 1) * size,
+        // Even one array keeps a span that may be resident.
+        blocks => (blocks * size).max(SLICE),
+    }
 }

@@ -4,10 +4,10 @@
 //! lock, so other threads can take the spans back.
 
 use super::shelf::Shelf;
-use crate::os::{MIB, SLICE};
+use crate::os::{MIB, SLICE, set_bits_in};
 use crate::span::policy::Policy;
 use crate::span::store::Store;
-use crate::span::{Span, SpanQueue, State};
+use crate::span::{Span, SpanQueue, State, decay};
 use core::num::NonZeroUsize;
 
 const LENGTHS: usize = u128::BITS as usize;
@@ -16,12 +16,20 @@ pub const MAX_LENGTH: usize = LENGTHS * SLICE;
 /// What a cache may ask for at first, and at most.
 const FIRST_GRANT: usize = MIB;
 const MAX_GRANT: usize = 32 * MIB;
+/// After this many, a thread's spans are safe from others for a whole period of decay.
+const MOST_MISTAKES: u32 = 3;
 
 /// A stack for each number of slices.
 struct Stacks {
     /// A bit for each that is not empty.
     occupied: u128,
     by_length: [SpanQueue; LENGTHS],
+}
+
+impl Stacks {
+    fn occupied_indices(&self) -> impl Iterator<Item = usize> + use<> {
+        set_bits_in([self.occupied as u64, (self.occupied >> 64) as u64])
+    }
 }
 
 /// All zeros is an empty cache.
@@ -37,6 +45,8 @@ pub struct SpanCache {
     /// How many spans the thread had reused when another last took some away, if one ever has, and at the last visit.
     hits_at_loss: Option<NonZeroUsize>,
     hits_at_visit: usize,
+    /// How many earlier losses the thread has made good.
+    mistakes: u32,
     /// Those that had small blocks, and those that had a large one. The holder may be looking at a span, so it goes from
     /// one kind to the other only under the store's lock.
     kinds: [Stacks; 2],
@@ -61,18 +71,24 @@ impl SpanCache {
     }
 
     pub fn note_loss(&mut self, hits: usize) {
+        self.mistakes = MOST_MISTAKES.min(self.mistakes + u32::from(self.was_loss_a_mistake(hits)));
         self.hits_at_loss = NonZeroUsize::new(hits + 1);
         self.earned = self.earned.min(self.bytes);
     }
 
-    /// Whether a span that has lain here since the last visit may well be needed again. If taking spans has proved a
-    /// mistake before, the thread is probably only waiting, for a core or at a barrier, and threads that went on robbing
-    /// each other would all come to the store's lock again and again. But one that has been busy since has done without.
-    pub fn is_in_demand(&self, hits: usize) -> bool {
+    fn was_loss_a_mistake(&self, hits: usize) -> bool {
         const PROOF_OF_MISTAKE: usize = 32;
-        const PROOF_OF_DISUSE: usize = 256;
         self.hits_at_loss.is_some_and(|then| hits >= then.get() + PROOF_OF_MISTAKE)
-            && hits < self.hits_at_visit + PROOF_OF_DISUSE
+    }
+
+    /// How long a span lies here before another thread may take it. If that has proved a mistake, the thread is probably
+    /// only waiting, for a core or at a barrier, and threads that went on robbing each other would all come to the store's
+    /// lock again and again. So each mistake lengthens the time. A thread that has been busy since the last visit has done
+    /// without the span.
+    pub fn grace(&self, hits: usize) -> u64 {
+        const PROOF_OF_DISUSE: usize = 256;
+        let is_in_demand = self.was_loss_a_mistake(hits) && hits < self.hits_at_visit + PROOF_OF_DISUSE;
+        if is_in_demand { decay::period() >> (2 * (MOST_MISTAKES - self.mistakes)) } else { 0 }
     }
 
     /// Marks every span, so that the next visit can tell which of them have not been used meanwhile.
@@ -170,12 +186,12 @@ impl SpanCache {
     }
 
     pub fn spans(&self) -> impl Iterator<Item = &Span> {
-        self.kinds.iter().flat_map(|stacks| ones(stacks.occupied).flat_map(|index| &stacks.by_length[index]))
+        self.kinds.iter().flat_map(|stacks| stacks.occupied_indices().flat_map(|index| &stacks.by_length[index]))
     }
 
     fn evict(&mut self, store: &mut Store, policy: &Policy, mut is_unwanted: impl FnMut(&Span) -> bool) {
         for stacks in &mut self.kinds {
-            for index in ones(stacks.occupied) {
+            for index in stacks.occupied_indices() {
                 let mut cursor = stacks.by_length[index].front_mut();
                 while let Some(span) = cursor.get() {
                     if is_unwanted(span) {
@@ -213,9 +229,4 @@ pub fn longest_for(length: usize) -> usize {
 pub fn stamp(span: &Span, now: u64) {
     span.freed_at.set(now);
     span.was_seen_cached.set(false);
-}
-
-/// The places of the bits that are set, lowest first.
-pub fn ones(mut bits: u128) -> impl Iterator<Item = usize> {
-    core::iter::from_fn(move || (bits != 0).then(|| bits.trailing_zeros() as usize).inspect(|_| bits &= bits - 1))
 }

@@ -113,6 +113,31 @@ CASE(threads_that_take_turns_pass_their_work_arrays_on) {
     EXPECT(status_bytes("VmHWM") < before + (ARRAYS + 2) * ARRAY);
 }
 
+static void *take_turns_with_arrays(void *turn) {
+    for (;; pthread_barrier_wait(&has_worked)) {
+        EXPECT(!sem_wait(turn));
+        for (int call = 0; call < 50; call++) free_all(fill(MIB, ARRAYS * MIB));
+    }
+    return NULL;
+}
+
+/* Each has lost its arrays and needed them again, which protects them only for a moment. */
+CASE(threads_that_take_turns_again_and_again_pass_them_on_too) {
+    enum { THREADS = 12 };
+    static sem_t turns[THREADS];
+    size_t before = resident();
+    pthread_t thread;
+    EXPECT_EQ(pthread_barrier_init(&has_worked, NULL, 2), 0);
+    for (size_t i = 0; i < THREADS; i++)
+        EXPECT(!sem_init(&turns[i], 0, 0) && !pthread_create(&thread, NULL, take_turns_with_arrays, &turns[i]));
+    for (size_t i = 0; i < 3 * THREADS; i++) {
+        EXPECT(!sem_post(&turns[i % THREADS]));
+        pthread_barrier_wait(&has_worked);
+        sleep_ms(40);
+    }
+    EXPECT_THAT(status_bytes("VmHWM"), <, before + THREADS / 2 * ARRAYS * MIB);
+}
+
 static void *use_one_block_at_a_time(void *seed) {
     uint64_t state = (uintptr_t)seed;
     for (int call = 0; call < 2000; call++) free(written(16 + next_random(&state) % 100000));
@@ -153,6 +178,35 @@ CASE(generations_of_threads_need_no_more_than_the_first) {
         for (size_t i = 0; i < THREADS; i++) EXPECT(!pthread_join(threads[i], NULL));
     }
     EXPECT_THAT(status_bytes("VmHWM"), <, before + THREADS * 128 * page_size());
+}
+
+static void *alternate_short_blocks_and_arrays(void *has_moved) {
+    for (size_t size = 16; size <= 256; size += 16) free(malloc(size));
+    uintptr_t first = 0;
+    for (int round = 0; round < 4; round++) {
+        char *pair[] = {written(3500), written(3500)};
+        if (!first) first = (uintptr_t)pair[0];
+        for (size_t i = 0; i < COUNT(pair); i++) {
+            *(bool *)has_moved |= (uintptr_t)pair[i] / (64 * KIB) != first / (64 * KIB);
+            free(pair[i]);
+        }
+        EXPECT(written(40 * KIB));
+    }
+    for (pthread_barrier_wait(&has_worked);; pause()) continue;
+    return NULL;
+}
+
+/* Later threads have next to no room in their bins. Their first span of a size is all but untouched, and the next one
+ * that they got would be resident. */
+CASE(a_size_that_is_little_used_stays_on_its_first_span) {
+    static bool has_moved;
+    pthread_t thread;
+    EXPECT_EQ(pthread_barrier_init(&has_worked, NULL, 2), 0);
+    for (int turn = 0; turn < 12; turn++) {
+        EXPECT(!pthread_create(&thread, NULL, alternate_short_blocks_and_arrays, &has_moved));
+        pthread_barrier_wait(&has_worked);
+    }
+    EXPECT(!has_moved);
 }
 
 /* Each size stays in use a little, so its bin never looks idle. */

@@ -15,9 +15,9 @@ use super::span_cache::{self, SpanCache};
 use super::span_lists::{Refill, SpanLists};
 use super::tag::Tag;
 use crate::os::order::{Rank, Ranked};
-use crate::os::{Guard, Lock, clock, fork, text};
+use crate::os::{Guard, Lock, clock, fork, set_bits_in, text};
 use crate::span::policy::{self, Policy};
-use crate::span::{Span, State, decay, map, store};
+use crate::span::{Span, State, map, store};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
@@ -71,7 +71,7 @@ impl Backing {
     }
 
     pub fn classes_in_use(&self) -> impl Iterator<Item = usize> {
-        classes_in(self.classes_in_use.iter().map(|word| word.load(Relaxed)))
+        set_bits_in(self.classes_in_use.iter().map(|word| word.load(Relaxed)))
     }
 
     fn uses(&self, class: usize) -> bool {
@@ -245,7 +245,7 @@ impl Backing {
         // Spans that have come empty only now were never the thread's working memory.
         let eviction = if kept_before == 0 { Eviction::All } else { eviction };
         let hits = self.hits.load(Relaxed);
-        let grace = if spans.cache.is_in_demand(hits) { decay::period() } else { 0 };
+        let grace = spans.cache.grace(hits);
         let is_unwanted = |span: &Span| match eviction {
             Eviction::Unused => span.was_seen_cached.get(),
             Eviction::Spare => span.was_seen_cached.get() && policy.now.saturating_sub(span.freed_at.get()) >= grace,
@@ -288,10 +288,6 @@ impl Backing {
             spans.cache.validate();
         }
     }
-}
-
-fn classes_in(words: impl Iterator<Item = u64>) -> impl Iterator<Item = usize> {
-    words.enumerate().flat_map(|(index, word)| span_cache::ones(word.into()).map(move |bit| index * 64 + bit))
 }
 
 impl Spans {

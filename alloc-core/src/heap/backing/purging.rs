@@ -1,9 +1,9 @@
 //! Which of a heap's spans are purged, and how their free blocks are kept out of use meanwhile.
 
-use super::{Backing, classes_in};
+use super::Backing;
 use crate::heap::classes::CLASSES;
 use crate::heap::tag::Tag;
-use crate::os::{KIB, MIB};
+use crate::os::{KIB, MIB, set_bits_in};
 use crate::span::purge::Purge;
 use crate::span::{FreeBitmap, Span};
 use core::sync::atomic::Ordering::Relaxed;
@@ -29,7 +29,7 @@ impl Backing {
     }
 
     pub fn take_stale_classes(&self) -> impl Iterator<Item = usize> {
-        classes_in(
+        set_bits_in(
             self.stale_classes.iter().map(|word| if word.load(Relaxed) == 0 { 0 } else { word.swap(0, Relaxed) }),
         )
     }
