@@ -142,13 +142,14 @@ impl Pool {
     /// Why the stock lacks this many bytes. A freed block that was acquired with other rights than the pool's has had a
     /// region of its own, and waits for that to go.
     fn why_lent(&self, bytes: usize) -> Error {
+        let is_all_freed = self.waiting_bytes(&state::lock()) >= bytes;
         let why_region_stays = |chunk: &Chunk| {
             let registry = state::lock();
             let selection = Selection::any(Kinds::REVOKED_BY_FREE);
             let region = registry.regions().lowest(selection, chunk.extent())?;
             let is_bound_elsewhere = region.domain()?.callers.include_this_thread() != Some(true);
             match region.life(&registry).stage {
-                _ if self.waiting_bytes(&registry) < bytes || registry.is_leased(chunk.extent()) => None,
+                _ if registry.is_leased(chunk.extent()) => None,
                 Stage::Delayed => Some(Device::NOT_YET),
                 Stage::Queued => {
                     let cause =
@@ -163,7 +164,8 @@ impl Pool {
             }
         };
         let cause = "the pool still has {} bytes in blocks that are in use, or freed under a lease";
-        self.chunks().find_map(why_region_stays).unwrap_or(Error::new(libc::EBUSY, cause).with(bytes))
+        let region_error = is_all_freed.then(|| self.chunks().find_map(why_region_stays)).flatten();
+        region_error.unwrap_or(Error::new(libc::EBUSY, cause).with(bytes))
     }
 
     /// For a pool that has no chunk left.
