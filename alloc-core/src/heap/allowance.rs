@@ -1,22 +1,23 @@
 //! How many blocks a thread's bins may hold.
 //!
 //! No other thread can reach a bin, so a thread that sleeps must not have much there. Each thread has an *allowance* of
-//! bytes, from which its bins' limits are raised. It earns that by work, and by the size of its data.
+//! bytes, which it earns by work, and from which it pays for its bins' limits.
 
 use super::bin::Bin;
-use super::classes::{CLASSES, SHORT_CLASSES};
+use super::classes::{CLASS_COUNT, CLASSES, SHORT_CLASSES};
+use super::span_lists::Stock;
 use super::stagger;
-use crate::os::{KIB, MIB, SLICE};
+use crate::os::{KIB, SLICE};
 use core::cell::Cell;
 
-const MOST_FOR_WORK: usize = 512 * KIB;
-const MOST_FOR_SIZE: usize = 4 * MIB;
+const MOST_EARNED: usize = 512 * KIB;
 
 /// Only its thread uses it. All zeros is none.
 pub struct Allowance {
     unspent: Cell<usize>,
-    earned_by_work: Cell<usize>,
-    earned_by_size: Cell<usize>,
+    earned: Cell<usize>,
+    /// What has been paid for the bin of each class of arrays.
+    slices_paid: [Cell<u8>; CLASS_COUNT - SHORT_CLASSES],
 }
 
 impl Allowance {
@@ -26,54 +27,71 @@ impl Allowance {
     }
 
     #[inline]
-    fn earn(&self, earned: &Cell<usize>, most: usize, bytes: usize) {
-        let reward = bytes.min(most - earned.get());
-        earned.set(earned.get() + reward);
+    fn earn(&self, bytes: usize) {
+        let reward = bytes.min(MOST_EARNED - self.earned.get());
+        self.earned.set(self.earned.get() + reward);
         self.add(reward);
     }
 
-    /// For a span that the heap takes from the store. Only a class with many blocks asks for a long one.
-    pub fn note_span(&self, class: usize, length: usize) {
-        if length > CLASSES[class].span_length(0) {
-            self.earn(&self.earned_by_size, MOST_FOR_SIZE, length / 8);
-        }
-    }
-
-    /// For a bin that is being filled or emptied: doubles its limit, as far as its class and the allowance go.
+    /// For a bin that is being filled or emptied: doubles its limit, as far as its class and the allowance go. A bin of
+    /// arrays then needs [`fit_limit`](Self::fit_limit).
     #[inline]
     pub fn raise_limit(&self, bin: &Bin, class: usize, is_early_heap: bool) {
-        let (layout, limit, is_array) = (&CLASSES[class], bin.limit.get(), class >= SHORT_CLASSES);
-        self.earn(&self.earned_by_work, MOST_FOR_WORK, if is_array { 8 } else { 64 });
+        let (layout, limit) = (&CLASSES[class], bin.limit.get());
+        let wanted = layout.max_bin_limit.min(limit + limit.max(layout.blocks_in_page));
+        if class < SHORT_CLASSES {
+            self.earn(64);
+            if wanted > limit {
+                let budget = self.unspent.get() + cost_of(class, limit);
+                bin.limit.set((budget / layout.size as usize + 1).min(wanted.into()) as u16);
+                self.unspent.set(budget - cost_of(class, bin.limit.get()));
+            }
+            return;
+        }
+        self.earn(8);
         bin.slow_paths.set(bin.slow_paths.get().wrapping_add(1));
         // Arrays have many classes, and each spare block is pages, so only a busy bin gets any.
         let is_busy = bin.slow_paths.get() == 0;
-        let is_deserving = !is_array || ((is_busy || (limit == 0 && is_early_heap)) && !stagger::is_shunned(class));
-        if is_deserving && limit < layout.max_bin_limit {
-            let budget = self.unspent.get() + cost_of(class, limit);
-            let wanted = layout.max_bin_limit.min(limit + limit.max(layout.blocks_in_page));
-            let raised = (budget / layout.size as usize + usize::from(!is_array)).min(wanted.into()) as u16;
-            if let Some(rest) = budget.checked_sub(cost_of(class, raised)) {
-                self.unspent.set(rest);
-                bin.limit.set(raised);
+        if (is_busy || (limit == 0 && is_early_heap && self.unspent.get() >= SLICE)) && !stagger::is_shunned(class) {
+            bin.limit.set(wanted);
+        }
+    }
+
+    /// Pays for an empty bin of arrays, or lowers its limit.
+    ///
+    /// A few arrays can keep all of their class's spans from other threads, so that is the price. But a bin that is far too
+    /// small for the blocks in use costs nothing: it will overflow, and so come here again, before they are all free.
+    pub fn fit_limit(&self, bin: &Bin, class: usize, stock: Stock) {
+        let unpaid_limit = (stock.bytes() - stock.free_bytes(class)) / 8 / CLASSES[class].size as usize;
+        self.refund(class);
+        if usize::from(bin.limit.get()) > unpaid_limit {
+            match (self.unspent.get().checked_sub(stock.bytes()), u8::try_from(stock.bytes() / SLICE)) {
+                (Some(rest), Ok(slices)) => {
+                    self.unspent.set(rest);
+                    self.slices_paid[class - SHORT_CLASSES].set(slices);
+                }
+                _ => bin.limit.set(unpaid_limit as u16),
             }
         }
     }
 
     pub fn lower_limit(&self, bin: &Bin, class: usize, limit: u16) {
         let old = bin.limit.replace(limit.min(bin.limit.get()));
-        self.add(cost_of(class, old) - cost_of(class, bin.limit.get()));
+        if class < SHORT_CLASSES {
+            self.add(cost_of(class, old) - cost_of(class, bin.limit.get()));
+        } else if limit == 0 {
+            self.refund(class);
+        }
+    }
+
+    fn refund(&self, class: usize) {
+        self.add(usize::from(self.slices_paid[class - SHORT_CLASSES].take()) * SLICE);
     }
 }
 
-/// What a bin's limit takes of the allowance.
+/// The price of a short class's limit. The first block is free, since it keeps the class on its span, of which the thread
+/// has touched little. The next span could be all resident.
 #[inline]
 fn cost_of(class: usize, limit: u16) -> usize {
-    let size = CLASSES[class].size as usize;
-    match usize::from(limit) {
-        0 => 0,
-        // The first block keeps the class on its span, of which it has touched little. The next could be all resident.
-        blocks if class < SHORT_CLASSES => (blocks - 1) * size,
-        // Even one array keeps a span that may be resident.
-        blocks => (blocks * size).max(SLICE),
-    }
+    usize::from(limit.saturating_sub(1)) * CLASSES[class].size as usize
 }

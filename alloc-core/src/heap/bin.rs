@@ -18,11 +18,11 @@ pub struct Bin {
     pub limit: Cell<u16>,
     /// Whether it has been filled since it last overflowed.
     pub was_refilled: Cell<bool>,
-    /// How many spans of this class the heap has begun, which staggers them.
+    /// How many spans of this class the heap has begun.
     pub spans_begun: Cell<u8>,
     /// The larger short class whose spare blocks serve this one for now; zero for none.
     pub lender: Cell<u8>,
-    /// Counts the times that it is filled or emptied, round and round.
+    /// For arrays: counts the times that it is filled or emptied, round and round.
     pub slow_paths: Cell<u8>,
     /// The room at the last sweep.
     swept_room: Cell<i16>,

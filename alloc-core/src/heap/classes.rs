@@ -157,29 +157,28 @@ const fn describe(size: usize, stagger: usize) -> Class {
 }
 
 impl Class {
-    /// The length of a heap's next span. Its first few are as short as can be: many a thread has only a block or two of
-    /// a size, and the rest of a span may be resident from an earlier use.
-    pub fn span_length(&self, spans_owned: usize) -> usize {
-        const SHORT_SPANS: usize = 2;
-        if spans_owned < SHORT_SPANS {
+    /// The length of a heap's next span. They are as short as can be until they add up to a few long ones: many a thread has
+    /// only a few blocks of a size, and the rest of a span may be resident from an earlier use.
+    pub fn span_length(&self, bytes_owned: usize) -> usize {
+        if bytes_owned < 3 * self.full_span_length as usize {
             (self.size as usize).next_multiple_of(SLICE)
         } else {
             self.full_span_length as usize
         }
     }
 
-    /// What the blocks leave of each span, once the class has many.
-    pub fn slack(&self) -> usize {
-        (self.full_span_length % self.size) as usize
+    /// What the blocks leave of this many bytes of spans, once the class has many.
+    pub fn slack(&self, bytes: usize) -> usize {
+        (self.full_span_length % self.size) as usize * bytes / self.full_span_length as usize
     }
 
-    /// Where the first block of a heap's `serial`-th span of this class starts. As far as the span's slack allows, the
-    /// offsets go on from where the last span's ended.
-    pub fn first_offset(&self, span_length: usize, serial: usize) -> usize {
+    /// Where the first block of a span starts, after this many bytes of blocks in earlier ones. As far as the span's slack
+    /// allows, the offsets go on from where the last span's ended.
+    pub fn first_offset(&self, span_length: usize, bytes_before: usize) -> usize {
         let slack = span_length % self.size as usize;
         match self.stagger as usize {
             0 => 0,
-            step => serial.wrapping_mul(span_length - slack) % PAGE % (slack / step * step + step),
+            step => bytes_before % PAGE % (slack / step * step + step),
         }
     }
 }
@@ -235,17 +234,25 @@ mod tests {
             {
                 let is_aligned = |bytes: usize| bytes.is_multiple_of(alignment);
                 assert!(class.size as usize >= size && is_aligned(class.size as usize), "{size} at {alignment}");
-                assert!(is_aligned(class.first_offset(class.span_length(size % 4), size)), "{size} at {alignment}");
+                assert!(
+                    is_aligned(
+                        class.first_offset(class.span_length(size % 2 * usize::MAX), size * class.size as usize)
+                    ),
+                    "{size} at {alignment}"
+                );
             }
         }
     }
 
     #[test]
     fn blocks_lie_in_their_span_and_their_numbers_come_back() {
-        for (class, length) in CLASSES.iter().flat_map(|class| [0, 100].map(|owned| (class, class.span_length(owned))))
+        for (class, length) in
+            CLASSES.iter().flat_map(|class| [0, usize::MAX].map(|owned| (class, class.span_length(owned))))
         {
             let (size, count) = (class.size as usize, length / class.size as usize);
-            assert!(count > 0 && (0..64).all(|serial| class.first_offset(length, serial) + count * size <= length));
+            assert!(
+                count > 0 && (0..64).all(|blocks| class.first_offset(length, blocks * size) + count * size <= length)
+            );
             assert!((0..count).all(|block| (block * size * class.reciprocal as usize) >> 32 == block), "{size}");
         }
     }

@@ -167,6 +167,7 @@ fn attach() -> Link {
     // It is counted first, as making a heap may sleep, and a whole crowd could get in meanwhile.
     POOL.attached.fetch_add(1, Relaxed);
     let heap = check_out(false).or_else(|| (POOL.attached.fetch_sub(1, Relaxed), None).1)?;
+    heap.backing.forget_loss();
     // What follows may allocate, and must find the heap.
     ThreadHeap::set_current(Some(heap));
     super::start();

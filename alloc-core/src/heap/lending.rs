@@ -6,7 +6,7 @@
 use super::classes::{CLASS_COUNT, CLASSES, SHORT_CLASSES};
 use super::span_lists::SpanLists;
 use super::stagger;
-use crate::os::{KIB, SLICE};
+use crate::os::KIB;
 
 /// A loan misses the fast path, so a busy class first gets this many spans of its own.
 const OWN_SPANS: usize = 4;
@@ -15,15 +15,15 @@ const OWN_SPANS: usize = 4;
 pub fn find_lender(lists: &SpanLists, class: usize, is_busy: bool) -> Option<usize> {
     let size = |class: usize| CLASSES[class].size as usize;
     let is_short = class < SHORT_CLASSES;
-    if (is_short || is_busy) && lists.stock(class).spans < OWN_SPANS {
+    if (is_short || is_busy) && lists.stock(class).spans() < OWN_SPANS {
         return None;
     }
     let (end, largest) = if is_short { (SHORT_CLASSES, 8 * size(class)) } else { (CLASS_COUNT, size(class) / 4 * 5) };
     let can_spare = |&lender: &usize| {
         let stock = lists.stock(lender);
         // A short block that is lent may be eight times too long, so a class lends only when much of it lies free.
-        let least = if is_short { (stock.spans * SLICE / 8).max(256 * KIB) } else { 1 };
-        stock.free_blocks * size(lender) >= least
+        let least = if is_short { (stock.bytes() / 8).max(256 * KIB) } else { 1 };
+        stock.free_bytes(lender) >= least
             // A request with an alignment counts on the alignment of its class's size.
             && size(lender).trailing_zeros() >= size(class).trailing_zeros()
             && !stagger::is_shunned(lender)

@@ -1,7 +1,8 @@
 //! Takes back the free memory that lies with other threads: before the heap grows, as it decays, and in a trim.
 //!
 //! A thread that needs new memory first visits some heaps, the next in turn, and more of them the more that it needs. So
-//! the whole heap cannot grow by more than a little for each thread before every heap has been visited twice.
+//! the whole heap cannot grow by more than a little for each thread before every heap has been visited twice. It also
+//! visits a heap that has lately begun to cache spans.
 
 use super::backing::{Backing, Eviction};
 use super::checked;
@@ -17,8 +18,8 @@ use crate::span::store::Taken;
 use crate::span::{Purpose, Request, decay, take};
 use core::cell::Cell;
 use core::ptr;
-use core::sync::atomic::AtomicPtr;
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 const GROWTH_FOR_A_VISIT: usize = 32 * KIB;
 const GROWTH_FOR_A_SWEEP: usize = 2 * MIB;
@@ -26,6 +27,16 @@ const GROWTH_FOR_A_SWEEP: usize = 2 * MIB;
 /// The heap that was visited last. Threads that race here only visit one twice; release and acquire pass on the heap's
 /// publication.
 static LAST_VISITED: Isolated<AtomicPtr<ThreadHeap>> = Isolated(AtomicPtr::new(ptr::null_mut()));
+
+/// A ring of the heaps that have most lately begun to cache spans. Release and acquire are as above. The count is
+/// relaxed: threads that race only lose an entry.
+struct NewCaches {
+    count: AtomicUsize,
+    heaps: [AtomicPtr<ThreadHeap>; 32],
+}
+
+static NEW_CACHES: Isolated<NewCaches> =
+    Isolated(NewCaches { count: AtomicUsize::new(0), heaps: [const { AtomicPtr::new(ptr::null_mut()) }; _] });
 
 /// How one thread's heap has grown. Only that thread uses it.
 pub struct Growth {
@@ -46,6 +57,23 @@ fn next_in_turn(count: usize) -> impl Iterator<Item = &'static ThreadHeap> {
         Some(heap)
     };
     core::iter::from_fn(next).take(count.min(heap_pool::count()))
+}
+
+/// For a thread that has begun to cache spans.
+pub fn note_new_cache() {
+    if let Some(heap) = ThreadHeap::current() {
+        let place = NEW_CACHES.count.fetch_add(1, Relaxed) % NEW_CACHES.heaps.len();
+        NEW_CACHES.heaps[place].store(ptr::from_ref(heap).cast_mut(), Release);
+    }
+}
+
+/// The oldest first. Where threads take turns, these few have all the free memory, and a heap that grew until they were
+/// next in turn would do so again and again.
+fn with_new_caches() -> impl Iterator<Item = &'static ThreadHeap> {
+    let (newer, older) = NEW_CACHES.heaps.split_at(NEW_CACHES.count.load(Relaxed) % NEW_CACHES.heaps.len());
+    // SAFETY: each is null, or a heap, which lives for good.
+    let heaps = older.iter().chain(newer).filter_map(|heap| unsafe { heap.load(Acquire).as_ref() });
+    heaps.filter(|heap| heap.backing.has_grant())
 }
 
 /// For a thread that has found no resident memory for a request. If it wants a small span for the bin that `tag`
@@ -76,29 +104,34 @@ pub fn before_growth(own: &ThreadHeap, request: &Request, tag: Option<Tag>) -> O
     // A request short enough to be cached is probably one of several work arrays, whose other spans the thread still needs.
     let will_be_cached = request.length <= span_cache::MAX_LENGTH && request.purpose != Purpose::Pool;
     own.visit(if will_be_cached { Eviction::Unused } else { Eviction::All }, &policy);
-    // The first visit only marks a heap's spans, and this request would add to the peak meanwhile. So a long one visits
-    // twice, unless its thread has been robbed itself: two busy threads would go on taking each other's arrays.
-    let visits = if request.length >= MIB && !own.backing.has_had_loss() { 2 } else { 1 };
-    next_in_turn(bytes / GROWTH_FOR_A_VISIT).filter(|&other| !ptr::eq(other, own)).find_map(|other| {
-        (0..visits).for_each(|_| other.visit(Eviction::Spare, &policy));
+    // The first visit only marks a heap's spans, and this request would add to the peak meanwhile. So it visits
+    // twice, unless its thread has just been robbed itself: two busy threads would go on taking each other's arrays.
+    let visits = if own.backing.was_just_robbed(policy.now) { 1 } else { 2 };
+    let is_other = |&heap: &&ThreadHeap| !ptr::eq(heap, own);
+    with_new_caches().filter(is_other).take(2).any(|other| rob(other, visits, &policy));
+    next_in_turn(bytes / GROWTH_FOR_A_VISIT).filter(is_other).find_map(|other| {
+        rob(other, visits, &policy);
         take_over(other)
     })
+}
+
+/// Takes the spans that a heap can spare, and says whether there were any.
+fn rob(heap: &ThreadHeap, visits: usize, policy: &Policy) -> bool {
+    (0..visits).filter(|_| heap.visit(Eviction::Spare, policy)).count() > 0
 }
 
 /// The same for a large block, in a thread that has no heap and so cannot be robbed in turn.
 #[cold]
 pub fn before_growth_without_heap(request: &Request) {
     let policy = Policy::current();
-    for other in next_in_turn(request.length / GROWTH_FOR_A_VISIT) {
-        (0..2).for_each(|_| other.visit(Eviction::Spare, &policy));
-    }
+    next_in_turn(request.length / GROWTH_FOR_A_VISIT).for_each(|other| _ = rob(other, 2, &policy));
 }
 
 /// For a thread whose cache was refused a grant: other threads may have grants that they do not use.
 #[cold]
 pub fn after_refusal() {
     let policy = Policy::current();
-    next_in_turn(2).for_each(|heap| heap.visit(Eviction::Spare, &policy));
+    next_in_turn(2).for_each(|heap| _ = heap.visit(Eviction::Spare, &policy));
 }
 
 /// Takes a span, new if need be. If the system has no more, every heap first gives up what it can.
@@ -111,7 +144,7 @@ pub fn take_any(own: Option<&ThreadHeap>, request: &Request) -> Option<Taken> {
 /// The heaps' part of a round of decay.
 pub fn old(policy: &Policy) {
     heap_pool::flush_idle();
-    heap_pool::all().for_each(|heap| heap.visit(Eviction::Old, policy));
+    heap_pool::all().for_each(|heap| _ = heap.visit(Eviction::Old, policy));
     purge_with(Purge::begin_unasked, Backing::take_stale_classes);
 }
 
@@ -137,6 +170,6 @@ pub fn everything() {
     let policy = Policy::current();
     // A heap passes on the blocks of spans that it has lost, so all get a second turn.
     for _ in 0..2 {
-        heap_pool::all().for_each(|heap| heap.visit(Eviction::All, &policy));
+        heap_pool::all().for_each(|heap| _ = heap.visit(Eviction::All, &policy));
     }
 }

@@ -16,8 +16,6 @@ pub const MAX_LENGTH: usize = LENGTHS * SLICE;
 /// What a cache may ask for at first, and at most.
 const FIRST_GRANT: usize = MIB;
 const MAX_GRANT: usize = 32 * MIB;
-/// After this many, a thread's spans are safe from others for a whole period of decay.
-const MOST_MISTAKES: u32 = 3;
 
 /// A stack for each number of slices.
 struct Stacks {
@@ -45,8 +43,8 @@ pub struct SpanCache {
     /// How many spans the thread had reused when another last took some away, if one ever has, and at the last visit.
     hits_at_loss: Option<NonZeroUsize>,
     hits_at_visit: usize,
-    /// How many earlier losses the thread has made good.
-    mistakes: u32,
+    /// The coarse time of that loss.
+    lost_at: u64,
     /// Those that had small blocks, and those that had a large one. The holder may be looking at a span, so it goes from
     /// one kind to the other only under the store's lock.
     kinds: [Stacks; 2],
@@ -66,29 +64,27 @@ impl SpanCache {
         self.bytes > self.grant
     }
 
-    pub fn has_had_loss(&self) -> bool {
-        self.hits_at_loss.is_some()
+    pub fn was_just_robbed(&self, now: u64) -> bool {
+        self.hits_at_loss.is_some() && is_recent(self.lost_at, now)
     }
 
-    pub fn note_loss(&mut self, hits: usize) {
-        self.mistakes = MOST_MISTAKES.min(self.mistakes + u32::from(self.was_loss_a_mistake(hits)));
-        self.hits_at_loss = NonZeroUsize::new(hits + 1);
+    pub fn note_loss(&mut self, hits: usize, now: u64) {
+        (self.hits_at_loss, self.lost_at) = (NonZeroUsize::new(hits + 1), now);
         self.earned = self.earned.min(self.bytes);
     }
 
-    fn was_loss_a_mistake(&self, hits: usize) -> bool {
-        const PROOF_OF_MISTAKE: usize = 32;
-        self.hits_at_loss.is_some_and(|then| hits >= then.get() + PROOF_OF_MISTAKE)
+    pub fn forget_loss(&mut self) {
+        self.hits_at_loss = None;
     }
 
-    /// How long a span lies here before another thread may take it. If that has proved a mistake, the thread is probably
-    /// only waiting, for a core or at a barrier, and threads that went on robbing each other would all come to the store's
-    /// lock again and again. So each mistake lengthens the time. A thread that has been busy since the last visit has done
-    /// without the span.
-    pub fn grace(&self, hits: usize) -> u64 {
+    /// Whether a span that has lain here since the last visit may well be needed again. If taking spans has proved a
+    /// mistake before, the thread is probably only waiting, for a core or at a barrier, and threads that went on robbing
+    /// each other would all come to the store's lock again and again. But one that has been busy since has done without.
+    pub fn is_in_demand(&self, hits: usize) -> bool {
+        const PROOF_OF_MISTAKE: usize = 32;
         const PROOF_OF_DISUSE: usize = 256;
-        let is_in_demand = self.was_loss_a_mistake(hits) && hits < self.hits_at_visit + PROOF_OF_DISUSE;
-        if is_in_demand { decay::period() >> (2 * (MOST_MISTAKES - self.mistakes)) } else { 0 }
+        self.hits_at_loss.is_some_and(|then| hits >= then.get() + PROOF_OF_MISTAKE)
+            && hits < self.hits_at_visit + PROOF_OF_DISUSE
     }
 
     /// Marks every span, so that the next visit can tell which of them have not been used meanwhile.
@@ -216,6 +212,12 @@ impl SpanCache {
             }
         }
     }
+}
+
+/// Whether a time is within the last 20 ms, by default. Beside a longer wait, the few locks that a thread takes to get its
+/// spans back cost nothing, and threads that take turns would each keep a set.
+pub fn is_recent(time: u64, now: u64) -> bool {
+    now.saturating_sub(time) < decay::period() / 32
 }
 
 /// The longest cached span that serves for a length.

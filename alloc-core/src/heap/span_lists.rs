@@ -3,22 +3,55 @@
 use super::block::{Block, Chain};
 use super::classes::{CLASS_COUNT, CLASSES, Class};
 use super::tag::Tag;
-use crate::os::{Extent, text};
+use crate::os::{Extent, SLICE, text};
 use crate::span::{FreeBitmap, Span, SpanQueue, map};
 
 /// All zeros is empty.
 pub struct SpanLists {
     /// For each class, the spans that have a free or uncarved block. A full span is in no list.
     with_room: [SpanQueue; CLASS_COUNT],
-    /// For each class, how many spans the heap has, full ones included.
-    owned: [u32; CLASS_COUNT],
-    /// For each class, the free and uncarved blocks in them.
-    free: [u32; CLASS_COUNT],
+    stocks: [Stock; CLASS_COUNT],
 }
 
+/// All the spans that the heap has of one class, full ones included.
+#[derive(Clone, Copy)]
 pub struct Stock {
-    pub spans: usize,
-    pub free_blocks: usize,
+    spans: u32,
+    slices: u32,
+    /// Uncarved ones count too.
+    free_blocks: u32,
+    /// The bytes of the blocks of every span that has been begun, round and round. It staggers the next span.
+    bytes_begun: u32,
+}
+
+impl Stock {
+    pub fn spans(self) -> usize {
+        self.spans as usize
+    }
+
+    pub fn bytes(self) -> usize {
+        self.slices as usize * SLICE
+    }
+
+    pub fn free_bytes(self, class: usize) -> usize {
+        self.free_blocks as usize * CLASSES[class].size as usize
+    }
+
+    fn add(&mut self, span: &Span) {
+        self.spans += 1;
+        self.slices += (span.len() / SLICE) as u32;
+        self.free_blocks += room_in(span);
+    }
+
+    fn remove(&mut self, span: &Span) {
+        self.spans -= 1;
+        self.slices -= (span.len() / SLICE) as u32;
+        self.free_blocks -= room_in(span);
+    }
+}
+
+fn room_in(span: &Span) -> u32 {
+    (span.capacity.get() - span.used.get()).into()
 }
 
 /// A chain of blocks for a bin.
@@ -39,7 +72,7 @@ impl SpanLists {
         let chain = Chain::new(&mut first);
         let taken = if is_carved { carve(span, layout, chain) } else { gather(span, layout, most, chain) };
         span.used.set(span.used.get() + taken as u16);
-        self.free[class] -= taken as u32;
+        self.stocks[class].free_blocks -= taken as u32;
         if span.used.get() == span.capacity.get() {
             self.with_room[class].pop_front();
         }
@@ -73,10 +106,9 @@ impl SpanLists {
     #[inline(always)]
     fn lower_use(&mut self, class: usize, span: &'static Span, used: u16) {
         let was_full = span.used.get() == span.capacity.get();
-        self.free[class] += u32::from(span.used.replace(used) - used);
+        self.stocks[class].free_blocks += u32::from(span.used.replace(used) - used);
         if used == 0 {
-            self.owned[class] -= 1;
-            self.free[class] -= u32::from(span.capacity.get());
+            self.stocks[class].remove(span);
         }
         match (was_full, used == 0) {
             (true, false) => self.with_room[class].push_back(span),
@@ -105,7 +137,7 @@ impl SpanLists {
         let (blocks, capacity) = (FreeBitmap::default(), span.capacity.get());
         blocks.absorb(&span.free_blocks);
         (span.carved.replace(capacity)..capacity).for_each(|number| _ = blocks.insert(number.into()));
-        self.free[class] -= u32::from(capacity - span.used.replace(capacity));
+        self.stocks[class].free_blocks -= u32::from(capacity - span.used.replace(capacity));
         Some((span, blocks))
     }
 
@@ -117,13 +149,14 @@ impl SpanLists {
     }
 
     pub fn next_span_length(&self, class: usize) -> usize {
-        CLASSES[class].span_length(self.owned[class] as usize)
+        CLASSES[class].span_length(self.stocks[class].bytes())
     }
 
-    /// Adds a span that has no block in use. `serial` staggers it.
-    pub fn add_empty(&mut self, span: &'static Span, tag: Tag, serial: usize) {
-        let layout = &CLASSES[tag.class()];
-        let (size, offset) = (layout.size as usize, layout.first_offset(span.len(), serial));
+    /// Adds a span that has no block in use.
+    pub fn add_empty(&mut self, span: &'static Span, tag: Tag) {
+        let (layout, begun) = (&CLASSES[tag.class()], &mut self.stocks[tag.class()].bytes_begun);
+        let (size, offset) = (layout.size as usize, layout.first_offset(span.len(), *begun as usize));
+        *begun = begun.wrapping_add((span.len() / size * size) as u32);
         span.capacity.set((span.len() / size) as u16);
         span.set_payload(Extent::at(span.start() + offset, span.len() / size * size));
         span.set_block_size(size);
@@ -138,14 +171,12 @@ impl SpanLists {
     /// Makes a span this heap's, and returns the list for it.
     fn claim(&mut self, span: &'static Span, tag: Tag) -> &mut SpanQueue {
         map::set_tag(span, tag.raw());
-        self.owned[tag.class()] += 1;
-        self.free[tag.class()] += u32::from(span.capacity.get() - span.used.get());
+        self.stocks[tag.class()].add(span);
         &mut self.with_room[tag.class()]
     }
 
-    /// How many spans a class has, and how many of their blocks are free.
     pub fn stock(&self, class: usize) -> Stock {
-        Stock { spans: self.owned[class] as usize, free_blocks: self.free[class] as usize }
+        self.stocks[class]
     }
 
     /// Takes over a few spans of another heap's, and says whether there were any. A heap that still has a thread keeps
@@ -159,8 +190,7 @@ impl SpanLists {
             if !has_thread || (span.used.get() <= span.capacity.get() / 2 && !cursor.peek_prev().is_null()) {
                 let span = cursor.remove().expect("the cursor is at a span");
                 self.claim(span, tag).push_back(span);
-                donor.owned[tag.class()] -= 1;
-                donor.free[tag.class()] -= u32::from(span.capacity.get() - span.used.get());
+                donor.stocks[tag.class()].remove(span);
                 found = true;
             }
             cursor.move_prev();
@@ -169,10 +199,10 @@ impl SpanLists {
     }
 
     pub fn validate(&self, tag: Tag) {
-        let room = |span: &Span| u32::from(span.capacity.get() - span.used.get());
-        assert_eq!(self.with_room[tag.class()].iter().map(room).sum::<u32>(), self.free[tag.class()]);
-        assert!(self.with_room[tag.class()].iter().count() <= self.owned[tag.class()] as usize);
-        for span in &self.with_room[tag.class()] {
+        let (listed, stock) = (|| self.with_room[tag.class()].iter(), self.stocks[tag.class()]);
+        assert_eq!(listed().map(room_in).sum::<u32>(), stock.free_blocks);
+        assert!(listed().count() <= stock.spans() && listed().map(Span::len).sum::<usize>() <= stock.bytes());
+        for span in listed() {
             let (layout, used) = (&CLASSES[tag.class()], span.used.get());
             assert!(Tag::at(span.start()) == Some(tag) && span.block_size() == layout.size as usize);
             assert!(0 < used && used < span.capacity.get(), "a listed span has {used} blocks in use");

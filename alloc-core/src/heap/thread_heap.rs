@@ -138,7 +138,9 @@ impl ThreadHeap {
         if let Some(first) = bin.pop().or_else(|| self.bins.pop_borrowed(class)) {
             return Some(Refill { first, is_zeroed: false });
         }
-        self.raise_limit(class);
+        if self.raise_limit(class) {
+            self.fit_limit(class);
+        }
         bin.was_refilled.set(true);
         let wanted = usize::from((bin.limit.get() / 2).max(CLASSES[class].blocks_in_page));
         let longest_chain = if class < SHORT_CLASSES { 8 * wanted } else { 4 * usize::from(bin.limit.get()) };
@@ -159,6 +161,7 @@ impl ThreadHeap {
         if class >= SHORT_CLASSES && bin.limit.get() == 0 {
             // A pop would leave room for one block in the bin, whose limit is zero, so the block bypasses it.
             debug_assert!(refill.first.next().is_none());
+            bin.replace(None);
             bin.add_to_balance(1);
             return Some(refill);
         }
@@ -166,9 +169,21 @@ impl ThreadHeap {
         bin.pop().map(|_| refill)
     }
 
+    /// Says whether the limit has risen.
     #[inline]
-    fn raise_limit(&self, class: usize) {
-        self.allowance.raise_limit(&self.bins.by_class[class], class, self.links.is_early());
+    fn raise_limit(&self, class: usize) -> bool {
+        let (bin, before) = (&self.bins.by_class[class], self.bins.by_class[class].limit.get());
+        self.allowance.raise_limit(bin, class, self.links.is_early());
+        bin.limit.get() > before
+    }
+
+    /// For an empty bin whose limit has risen, or whose class has gained or lost spans.
+    #[inline]
+    fn fit_limit(&self, class: usize) {
+        let bin = &self.bins.by_class[class];
+        if class >= SHORT_CLASSES && bin.limit.get() > 0 {
+            self.allowance.fit_limit(bin, class, self.backing.stock(class));
+        }
     }
 
     fn lower_limit(&self, class: usize, limit: u16) {
@@ -179,35 +194,38 @@ impl ThreadHeap {
     #[inline(never)]
     fn grow_and_pop(&self, class: usize) -> Option<Refill> {
         let (bin, tag) = (&self.bins.by_class[class], self.tag(class));
+        let pop_from_new_span = |refill| {
+            self.fit_limit(class);
+            self.fill_and_pop(class, refill)
+        };
         // A loan wastes little of an array, so it comes first. A short class borrows only to keep the heap from growing,
         // but once it has a lender it goes on borrowing.
         let prefers_loan = class >= SHORT_CLASSES || bin.lender.take() != 0;
         if prefers_loan && let Some(borrowed) = self.borrow(class) {
             return Some(borrowed);
         }
-        let serial: usize = bin.spans_begun.replace(bin.spans_begun.get().wrapping_add(1)).into();
+        let spans_begun = bin.spans_begun.replace(bin.spans_begun.get().saturating_add(1));
         // A thread often uses only one page of its first spans of a class. They are cut from untouched memory, so that
         // the other pages cost nothing. Not so under `keep`: a window would pin the untouched memory behind the span,
         // and the next thread would have to grow the heap again.
-        let is_new_to_class = class < SHORT_CLASSES && serial < 2 && !self.links.is_early();
+        let is_new_to_class = class < SHORT_CLASSES && spans_begun < 2 && !self.links.is_early();
         let wants_untouched = is_new_to_class && !policy::is_free_memory_pinned();
-        let cached = if wants_untouched { Err(SLICE) } else { self.backing.begin_cached_span(tag, serial) };
+        let cached = if wants_untouched { Err(SLICE) } else { self.backing.begin_cached_span(tag) };
         let length = match cached {
-            Ok(refill) => return self.fill_and_pop(class, refill),
+            Ok(refill) => return pop_from_new_span(refill),
             Err(length) => length,
         };
-        self.allowance.note_span(class, length);
         let placement = if wants_untouched { Placement::Unplaced } else { Placement::Local };
-        let (purpose, slack) = (Purpose::Small, if is_new_to_class { length } else { CLASSES[class].slack() });
+        let (purpose, slack) = (Purpose::Small, if is_new_to_class { length } else { CLASSES[class].slack(length) });
         let request = Request { length, alignment: SLICE, room: 0, purpose, node: self.node(), placement, slack };
         if let Some(taken) = (!wants_untouched).then(|| take::take_resident(&request)).flatten() {
-            return self.fill_and_pop(class, self.begin_span(taken, class, serial));
+            return pop_from_new_span(self.begin_span(taken, class));
         }
         (!prefers_loan).then(|| self.borrow(class)).flatten().or_else(|| {
             let refill = reclaim::before_growth(self, &request, Some(tag))
                 .or_else(|| self.backing.take_blocks(tag, 1, None))
-                .or_else(|| Some(self.begin_span(reclaim::take_any(Some(self), &request)?, class, serial)))?;
-            self.fill_and_pop(class, refill)
+                .or_else(|| Some(self.begin_span(reclaim::take_any(Some(self), &request)?, class)))?;
+            pop_from_new_span(refill)
         })
     }
 
@@ -219,16 +237,16 @@ impl ThreadHeap {
         self.refill_and_pop(lender)
     }
 
-    fn begin_span(&self, taken: Taken, class: usize, serial: usize) -> Refill {
+    fn begin_span(&self, taken: Taken, class: usize) -> Refill {
         /// A class that has filled this many spans is taken to fill the next one too.
         const SPANS_OF_A_BUSY_CLASS: usize = 8;
         let is_fresh = taken.dirty.is_empty();
         taken.span.update_history(|history| history.was_all_zeros = is_fresh);
         // Carving short blocks writes a link to every page.
-        if is_fresh && class < SHORT_CLASSES && self.backing.spans_owned(class) >= SPANS_OF_A_BUSY_CLASS {
+        if is_fresh && class < SHORT_CLASSES && self.backing.stock(class).spans() >= SPANS_OF_A_BUSY_CLASS {
             pages::populate(taken.span.extent());
         }
-        self.backing.begin_span(taken.span, self.tag(class), serial)
+        self.backing.begin_span(taken.span, self.tag(class))
     }
 
     /// The rest of a `free` of this heap's own block, which has been counted: its bin is full, or the clock is to be read.
@@ -253,10 +271,11 @@ impl ThreadHeap {
         let spans = self.backing.take_back(tag, bin.replace(None));
         let is_draining_scattered_blocks = !bin.was_refilled.replace(false) && spans > usize::from(bin.limit.get() / 2);
         if is_draining_scattered_blocks {
-            self.lower_limit(class, LIMIT_WHILE_DRAINING)
+            self.lower_limit(class, LIMIT_WHILE_DRAINING);
         } else {
-            self.raise_limit(class)
+            self.raise_limit(class);
         }
+        self.fit_limit(class);
         bin.replace(None);
         if !bin.push(block) {
             bin.add_to_balance(-1);
@@ -355,8 +374,9 @@ impl ThreadHeap {
         self.visit(Eviction::All, &Policy::current());
     }
 
-    /// Takes back what has been freed for this heap. Any thread may do that, with no lock held.
-    pub fn visit(&self, eviction: Eviction, policy: &Policy) {
-        self.backing.visit(eviction, policy, |class| self.tag(class));
+    /// Takes back what has been freed for this heap, and says whether its cache has shrunk. Any thread may do that, with
+    /// no lock held.
+    pub fn visit(&self, eviction: Eviction, policy: &Policy) -> bool {
+        self.backing.visit(eviction, policy, |class| self.tag(class))
     }
 }

@@ -64,6 +64,17 @@ CASE(survivors_do_not_add_up_as_the_sizes_rise) {
     EXPECT_THAT(status_bytes("VmHWM"), <, PHASE * 9 / 2);
 }
 
+CASE(the_pages_of_most_arrays_go_back_as_another_size_grows) {
+    enum { PHASE = 150 * MIB, SIZE = 3000 };
+    void *list = fill(66000, PHASE), *next;
+    for (size_t i = 0; list; list = next, i++) {
+        next = *(void **)list;
+        if (i % 3) free(list);
+    }
+    for (size_t i = 0; i < PHASE / 3 * 2 / SIZE; i++) EXPECT(written(SIZE)), free(malloc(32));
+    EXPECT_THAT(resident(), <, PHASE / 4 * 5);
+}
+
 static void *replace_blocks_and_trim(void *seed) {
     static _Atomic(unsigned char *) shared[4096];
     uint64_t state = (uintptr_t)seed;

@@ -138,6 +138,34 @@ CASE(threads_that_take_turns_again_and_again_pass_them_on_too) {
     EXPECT_THAT(status_bytes("VmHWM"), <, before + THREADS / 2 * ARRAYS * MIB);
 }
 
+static void *repeat_a_batch_of_arrays(void *seed) {
+    uint64_t state = (uintptr_t)seed;
+    char *arrays[100];
+    for (int call = 0; call < 60; call++) {
+        for (size_t i = 0; i < COUNT(arrays); i++) {
+            size_t size = 4 * KIB + next_random(&state) % (96 * KIB);
+            arrays[i] = malloc(size);
+            for (size_t at = 0; at < size; at += 4 * KIB) arrays[i][at] = 1;
+        }
+        for (size_t i = 0; i < COUNT(arrays); i++) free(arrays[i]);
+    }
+    for (pthread_barrier_wait(&has_worked);; pause()) continue;
+    return NULL;
+}
+
+/* A batch is 5 MiB. An array in a sleeper's bin would keep its whole span, and the heap would grow by a huge page
+ * whenever the few threads that still cache spans were not next in turn. */
+CASE(many_threads_that_sleep_after_batches_of_arrays_keep_little) {
+    size_t before = resident();
+    pthread_t thread;
+    EXPECT_EQ(pthread_barrier_init(&has_worked, NULL, 2), 0);
+    for (size_t turn = 0; turn < 128; turn++) {
+        EXPECT(!pthread_create(&thread, NULL, repeat_a_batch_of_arrays, (void *)turn));
+        pthread_barrier_wait(&has_worked);
+    }
+    EXPECT_THAT(status_bytes("VmHWM"), <, before + 60 * MIB);
+}
+
 static void *use_one_block_at_a_time(void *seed) {
     uint64_t state = (uintptr_t)seed;
     for (int call = 0; call < 2000; call++) free(written(16 + next_random(&state) % 100000));

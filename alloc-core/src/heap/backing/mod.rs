@@ -9,11 +9,11 @@ mod purging;
 use super::block::Block;
 use super::classes::CLASS_COUNT;
 use super::inbox::Inbox;
-use super::lending;
 use super::shelf::Shelf;
 use super::span_cache::{self, SpanCache};
-use super::span_lists::{Refill, SpanLists};
+use super::span_lists::{Refill, SpanLists, Stock};
 use super::tag::Tag;
+use super::{lending, reclaim};
 use crate::os::order::{Rank, Ranked};
 use crate::os::{Guard, Lock, clock, fork, set_bits_in, text};
 use crate::span::policy::{self, Policy};
@@ -58,7 +58,7 @@ pub struct Backing {
 pub enum Eviction {
     /// Those that the last such visit saw too, so that a thread keeps the spans that it is using.
     Unused,
-    /// The same, for another thread's sake.
+    /// For another thread's sake: the same unless they are in demand, and any that has not been used recently.
     Spare,
     Old,
     All,
@@ -107,27 +107,27 @@ impl Backing {
     }
 
     /// Begins a span for a class with one from the cache. Else the result is the length of the span that it needs.
-    pub fn begin_cached_span(&self, tag: Tag, serial: usize) -> Result<Refill, usize> {
+    pub fn begin_cached_span(&self, tag: Tag) -> Result<Refill, usize> {
         let mut spans = self.spans.lock();
         let length = spans.lists.next_span_length(tag.class());
         let span = spans.cache.take_small(length).ok_or(length)?;
         self.count_hit();
         span.history.set(Default::default());
-        Ok(self.begin(spans, span, tag, serial))
+        Ok(self.begin(spans, span, tag))
     }
 
-    pub fn begin_span(&self, span: &'static Span, tag: Tag, serial: usize) -> Refill {
-        self.begin(self.spans.lock(), span, tag, serial)
+    pub fn begin_span(&self, span: &'static Span, tag: Tag) -> Refill {
+        self.begin(self.spans.lock(), span, tag)
     }
 
-    fn begin(&self, mut spans: Guard<'_, Spans>, span: &'static Span, tag: Tag, serial: usize) -> Refill {
+    fn begin(&self, mut spans: Guard<'_, Spans>, span: &'static Span, tag: Tag) -> Refill {
         self.note_use(tag.class());
-        spans.lists.add_empty(span, tag, serial);
+        spans.lists.add_empty(span, tag);
         spans.lists.take_blocks(tag.class(), 1).expect("the class has an empty span")
     }
 
-    pub fn spans_owned(&self, class: usize) -> usize {
-        self.spans.lock().lists.stock(class).spans
+    pub fn stock(&self, class: usize) -> Stock {
+        self.spans.lock().lists.stock(class)
     }
 
     pub fn find_lender(&self, class: usize, is_busy: bool) -> Option<usize> {
@@ -225,15 +225,18 @@ impl Backing {
         let (policy, mut spans) = (Policy::current(), self.spans.lock());
         spans.cache.absorb(&self.shelf);
         let is_granted = spans.cache.fit_to_grant(&mut store::lock(), &policy);
-        self.has_grant.store(spans.cache.has_grant(), Relaxed);
+        if !self.has_grant.swap(spans.cache.has_grant(), Relaxed) && self.has_grant() {
+            reclaim::note_new_cache();
+        }
         is_granted
     }
 
-    /// Empties the inboxes, and gives cached spans to the store. `tag` names the heap's bin for a class. No lock may be held.
-    pub fn visit(&self, eviction: Eviction, policy: &Policy, tag: impl Fn(usize) -> Tag) {
+    /// Empties the inboxes, and gives cached spans to the store. True if the cache has shrunk. `tag` names the heap's bin
+    /// for a class. No lock may be held.
+    pub fn visit(&self, eviction: Eviction, policy: &Policy, tag: impl Fn(usize) -> Tag) -> bool {
         let has_mail = || self.classes_in_use().any(|class| !self.inbox(class).is_empty());
-        if self.is_lost() || !(self.has_grant.load(Relaxed) || has_mail() || !self.shelf.is_empty()) {
-            return;
+        if self.is_lost() || !(self.has_grant() || has_mail() || !self.shelf.is_empty()) {
+            return false;
         }
         let mut spans = self.spans.lock();
         spans.visits += 1;
@@ -245,10 +248,12 @@ impl Backing {
         // Spans that have come empty only now were never the thread's working memory.
         let eviction = if kept_before == 0 { Eviction::All } else { eviction };
         let hits = self.hits.load(Relaxed);
-        let grace = spans.cache.grace(hits);
+        let is_in_demand = spans.cache.is_in_demand(hits);
         let is_unwanted = |span: &Span| match eviction {
             Eviction::Unused => span.was_seen_cached.get(),
-            Eviction::Spare => span.was_seen_cached.get() && policy.now.saturating_sub(span.freed_at.get()) >= grace,
+            Eviction::Spare => {
+                (span.was_seen_cached.get() && !is_in_demand) || !span_cache::is_recent(span.freed_at.get(), policy.now)
+            }
             Eviction::Old => policy.is_old(span.freed_at.get()),
             Eviction::All => true,
         };
@@ -256,25 +261,31 @@ impl Backing {
         if !is_selective || cache.is_over_grant() || cache.spans().any(is_unwanted) {
             cache.shrink(&mut store::lock(), policy, is_unwanted);
             self.has_grant.store(cache.has_grant(), Relaxed);
-            if matches!(eviction, Eviction::Spare) && cache.bytes() < kept_before {
-                cache.note_loss(hits);
-            }
+        }
+        let has_shrunk = cache.bytes() < kept_before;
+        if has_shrunk && matches!(eviction, Eviction::Spare) {
+            cache.note_loss(hits, policy.now);
         }
         if is_selective {
             cache.note_visit(hits);
         }
+        has_shrunk
     }
 
-    pub fn has_had_loss(&self) -> bool {
-        self.spans.lock().cache.has_had_loss()
+    pub fn has_grant(&self) -> bool {
+        self.has_grant.load(Relaxed)
+    }
+
+    pub fn forget_loss(&self) {
+        self.spans.lock().cache.forget_loss();
+    }
+
+    pub fn was_just_robbed(&self, now: u64) -> bool {
+        self.spans.lock().cache.was_just_robbed(now)
     }
 
     pub fn cached_bytes(&self) -> usize {
-        if self.has_grant.load(Relaxed) && !self.is_lost() {
-            self.spans.lock().cache.bytes() + self.shelf.bytes()
-        } else {
-            0
-        }
+        if self.has_grant() && !self.is_lost() { self.spans.lock().cache.bytes() + self.shelf.bytes() } else { 0 }
     }
 
     pub fn visits(&self) -> u64 {

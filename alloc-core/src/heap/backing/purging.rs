@@ -1,7 +1,7 @@
 //! Which of a heap's spans are purged, and how their free blocks are kept out of use meanwhile.
 
 use super::Backing;
-use crate::heap::classes::CLASSES;
+use crate::heap::classes::SHORT_CLASSES;
 use crate::heap::tag::Tag;
 use crate::os::{KIB, MIB, set_bits_in};
 use crate::span::purge::Purge;
@@ -14,13 +14,13 @@ impl Backing {
     pub fn mark_stale_classes(&self) -> bool {
         const ALWAYS_TOLERATED: usize = 8 * MIB;
         let spans = self.spans.lock();
-        let free_bytes = |class: usize| spans.lists.stock(class).free_blocks * CLASSES[class].size as usize;
-        let span_bytes = |class: usize| spans.lists.stock(class).spans * CLASSES[class].span_length(usize::MAX);
-        let is_stale =
-            |&class: &usize| free_bytes(class) > span_bytes(class) / 4 * 3 && spans.lists.may_gain_by_purge(class);
+        let free_bytes = |class: usize| spans.lists.stock(class).free_bytes(class);
+        let span_bytes = |class: usize| spans.lists.stock(class).bytes();
+        // Short blocks leave whole pages free only when few of them are in use.
+        let tolerated = |class: usize| span_bytes(class) / 4 * if class < SHORT_CLASSES { 3 } else { 2 };
+        let is_stale = |&class: &usize| free_bytes(class) > tolerated(class) && spans.lists.may_gain_by_purge(class);
         let stale: usize = self.classes_in_use().filter(is_stale).map(free_bytes).sum();
-        let in_use: usize =
-            self.classes_in_use().map(|class| span_bytes(class).saturating_sub(free_bytes(class))).sum();
+        let in_use: usize = self.classes_in_use().map(|class| span_bytes(class) - free_bytes(class)).sum();
         let is_too_much = stale > ALWAYS_TOLERATED + in_use / 2;
         for class in self.classes_in_use().filter(|class| is_too_much && is_stale(class)) {
             self.stale_classes[class / 64].fetch_or(1 << (class % 64), Relaxed);
@@ -37,8 +37,8 @@ impl Backing {
     /// Gives back the free pages in a class's spans, and returns how many bytes that was. No lock may be held.
     pub fn purge(&self, purge: &Purge, class: usize) -> usize {
         const WORTHWHILE: usize = 256 * KIB;
-        let stock = self.spans.lock().lists.stock(class);
-        let mut looks = if stock.free_blocks * CLASSES[class].size as usize >= WORTHWHILE { stock.spans } else { 0 };
+        let stock = self.stock(class);
+        let mut looks = if stock.free_bytes(class) >= WORTHWHILE { stock.spans() } else { 0 };
         let taken = core::iter::from_fn(|| self.spans.lock().lists.take_to_purge(class, &mut looks));
         let purge_one = |(span, blocks): (&'static Span, FreeBitmap)| {
             // SAFETY: the blocks are out of the span, and a span with a foreign region has a hold table.
