@@ -60,9 +60,11 @@ impl Allowance {
     /// Pays for an empty bin of arrays, or lowers its limit.
     ///
     /// A few arrays can keep all of their class's spans from other threads, so that is the price. But a bin that is far too
-    /// small for the blocks in use costs nothing: it will overflow, and so come here again, before they are all free.
-    pub fn fit_limit(&self, bin: &Bin, class: usize, stock: Stock) {
-        let unpaid_limit = (stock.bytes() - stock.free_bytes(class)) / 8 / CLASSES[class].size as usize;
+    /// small for the blocks in use will overflow, and so come here again, before its thread has freed them all. Other
+    /// threads may free them instead, so only a few threads for each core get such a bin for nothing.
+    pub fn fit_limit(&self, bin: &Bin, class: usize, stock: Stock, has_core: bool) {
+        let in_use = (stock.bytes() - stock.free_bytes(class)) / CLASSES[class].size as usize;
+        let unpaid_limit = if has_core { in_use / 8 } else { 0 };
         self.refund(class);
         if usize::from(bin.limit.get()) > unpaid_limit {
             match (self.unspent.get().checked_sub(stock.bytes()), u8::try_from(stock.bytes() / SLICE)) {

@@ -157,19 +157,14 @@ const fn describe(size: usize, stagger: usize) -> Class {
 }
 
 impl Class {
-    /// The length of a heap's next span. They are as short as can be until they add up to a few long ones: many a thread has
+    /// The length of a heap's next span. They are as short as can be until they add up to two long ones: many a thread has
     /// only a few blocks of a size, and the rest of a span may be resident from an earlier use.
     pub fn span_length(&self, bytes_owned: usize) -> usize {
-        if bytes_owned < 3 * self.full_span_length as usize {
+        if bytes_owned < 2 * self.full_span_length as usize {
             (self.size as usize).next_multiple_of(SLICE)
         } else {
             self.full_span_length as usize
         }
-    }
-
-    /// What the blocks leave of this many bytes of spans, once the class has many.
-    pub fn slack(&self, bytes: usize) -> usize {
-        (self.full_span_length % self.size) as usize * bytes / self.full_span_length as usize
     }
 
     /// Where the first block of a span starts, after this many bytes of blocks in earlier ones. As far as the span's slack

@@ -36,6 +36,10 @@ impl Links {
         self.node.get()
     }
 
+    pub fn number(&self) -> usize {
+        self.number.get()
+    }
+
     pub fn older(&self) -> Link {
         self.older.get()
     }
@@ -44,6 +48,11 @@ impl Links {
     #[inline]
     pub fn is_early(&self) -> bool {
         self.number.get() < 4
+    }
+
+    /// Whether the process has had few enough threads for this one to be busy most of the time.
+    pub fn has_core(&self) -> bool {
+        self.number.get() < 4 + 2 * numa::cpu_count()
     }
 
     pub fn has_thread(&self) -> bool {

@@ -18,8 +18,8 @@ use crate::span::store::Taken;
 use crate::span::{Purpose, Request, decay, take};
 use core::cell::Cell;
 use core::ptr;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicPtr, AtomicUsize};
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::{Acquire, Release};
 
 const GROWTH_FOR_A_VISIT: usize = 32 * KIB;
 const GROWTH_FOR_A_SWEEP: usize = 2 * MIB;
@@ -28,15 +28,8 @@ const GROWTH_FOR_A_SWEEP: usize = 2 * MIB;
 /// publication.
 static LAST_VISITED: Isolated<AtomicPtr<ThreadHeap>> = Isolated(AtomicPtr::new(ptr::null_mut()));
 
-/// A ring of the heaps that have most lately begun to cache spans. Release and acquire are as above. The count is
-/// relaxed: threads that race only lose an entry.
-struct NewCaches {
-    count: AtomicUsize,
-    heaps: [AtomicPtr<ThreadHeap>; 32],
-}
-
-static NEW_CACHES: Isolated<NewCaches> =
-    Isolated(NewCaches { count: AtomicUsize::new(0), heaps: [const { AtomicPtr::new(ptr::null_mut()) }; _] });
+/// Heaps that have lately begun to cache spans, each in the place of its number. Release and acquire are as above.
+static NEW_CACHES: Isolated<[AtomicPtr<ThreadHeap>; 32]> = Isolated([const { AtomicPtr::new(ptr::null_mut()) }; _]);
 
 /// How one thread's heap has grown. Only that thread uses it.
 pub struct Growth {
@@ -59,20 +52,16 @@ fn next_in_turn(count: usize) -> impl Iterator<Item = &'static ThreadHeap> {
     core::iter::from_fn(next).take(count.min(heap_pool::count()))
 }
 
-/// For a thread that has begun to cache spans.
-pub fn note_new_cache() {
-    if let Some(heap) = ThreadHeap::current() {
-        let place = NEW_CACHES.count.fetch_add(1, Relaxed) % NEW_CACHES.heaps.len();
-        NEW_CACHES.heaps[place].store(ptr::from_ref(heap).cast_mut(), Release);
-    }
+pub fn note_new_cache(heap: &ThreadHeap) {
+    NEW_CACHES[heap.links.number() % NEW_CACHES.len()].store(ptr::from_ref(heap).cast_mut(), Release);
 }
 
-/// The oldest first. Where threads take turns, these few have all the free memory, and a heap that grew until they were
-/// next in turn would do so again and again.
-fn with_new_caches() -> impl Iterator<Item = &'static ThreadHeap> {
-    let (newer, older) = NEW_CACHES.heaps.split_at(NEW_CACHES.count.load(Relaxed) % NEW_CACHES.heaps.len());
+/// Where threads take turns, these few heaps have all the free memory, and a heap that grew until they were next to be
+/// visited would do so again and again. Each thread starts at another place.
+fn with_new_caches(own: &ThreadHeap) -> impl Iterator<Item = &'static ThreadHeap> {
+    let (before, after) = NEW_CACHES.split_at(own.links.number() % NEW_CACHES.len());
     // SAFETY: each is null, or a heap, which lives for good.
-    let heaps = older.iter().chain(newer).filter_map(|heap| unsafe { heap.load(Acquire).as_ref() });
+    let heaps = after.iter().chain(before).filter_map(|heap| unsafe { heap.load(Acquire).as_ref() });
     heaps.filter(|heap| heap.backing.has_grant())
 }
 
@@ -108,7 +97,7 @@ pub fn before_growth(own: &ThreadHeap, request: &Request, tag: Option<Tag>) -> O
     // twice, unless its thread has just been robbed itself: two busy threads would go on taking each other's arrays.
     let visits = if own.backing.was_just_robbed(policy.now) { 1 } else { 2 };
     let is_other = |&heap: &&ThreadHeap| !ptr::eq(heap, own);
-    with_new_caches().filter(is_other).take(2).any(|other| rob(other, visits, &policy));
+    with_new_caches(own).filter(is_other).take(2).any(|other| rob(other, visits, &policy));
     next_in_turn(bytes / GROWTH_FOR_A_VISIT).filter(is_other).find_map(|other| {
         rob(other, visits, &policy);
         take_over(other)
@@ -117,7 +106,7 @@ pub fn before_growth(own: &ThreadHeap, request: &Request, tag: Option<Tag>) -> O
 
 /// Takes the spans that a heap can spare, and says whether there were any.
 fn rob(heap: &ThreadHeap, visits: usize, policy: &Policy) -> bool {
-    (0..visits).filter(|_| heap.visit(Eviction::Spare, policy)).count() > 0
+    (0..visits).any(|_| heap.visit(Eviction::Spare, policy))
 }
 
 /// The same for a large block, in a thread that has no heap and so cannot be robbed in turn.

@@ -109,6 +109,12 @@ impl ThreadHeap {
         (address != ptr::from_ref(&NO_HEAP).addr()).then(|| unsafe { &*ptr::with_exposed_provenance(address) })
     }
 
+    pub fn of(backing: &Backing) -> &'static Self {
+        let address = ptr::from_ref(backing).addr() - core::mem::offset_of!(Self, backing);
+        // SAFETY: a backing exists only as that field of a heap, which lives for good.
+        unsafe { &*ptr::with_exposed_provenance(address) }
+    }
+
     pub fn set_current(heap: Option<&'static Self>) {
         Word::Heap.set(heap.map_or(ptr::from_ref(&NO_HEAP).expose_provenance(), |heap| ptr::from_ref(heap).addr()));
     }
@@ -182,7 +188,7 @@ impl ThreadHeap {
     fn fit_limit(&self, class: usize) {
         let bin = &self.bins.by_class[class];
         if class >= SHORT_CLASSES && bin.limit.get() > 0 {
-            self.allowance.fit_limit(bin, class, self.backing.stock(class));
+            self.allowance.fit_limit(bin, class, self.backing.stock(class), self.links.has_core());
         }
     }
 
@@ -216,8 +222,9 @@ impl ThreadHeap {
             Err(length) => length,
         };
         let placement = if wants_untouched { Placement::Unplaced } else { Placement::Local };
-        let (purpose, slack) = (Purpose::Small, if is_new_to_class { length } else { CLASSES[class].slack(length) });
-        let request = Request { length, alignment: SLICE, room: 0, purpose, node: self.node(), placement, slack };
+        let slack = if is_new_to_class { length } else { length % CLASSES[class].size as usize };
+        let request =
+            Request { length, alignment: SLICE, room: 0, purpose: Purpose::Small, node: self.node(), placement, slack };
         if let Some(taken) = (!wants_untouched).then(|| take::take_resident(&request)).flatten() {
             return pop_from_new_span(self.begin_span(taken, class));
         }

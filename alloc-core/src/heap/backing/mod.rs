@@ -13,6 +13,7 @@ use super::shelf::Shelf;
 use super::span_cache::{self, SpanCache};
 use super::span_lists::{Refill, SpanLists, Stock};
 use super::tag::Tag;
+use super::thread_heap::ThreadHeap;
 use super::{lending, reclaim};
 use crate::os::order::{Rank, Ranked};
 use crate::os::{Guard, Lock, clock, fork, set_bits_in, text};
@@ -226,7 +227,7 @@ impl Backing {
         spans.cache.absorb(&self.shelf);
         let is_granted = spans.cache.fit_to_grant(&mut store::lock(), &policy);
         if !self.has_grant.swap(spans.cache.has_grant(), Relaxed) && self.has_grant() {
-            reclaim::note_new_cache();
+            reclaim::note_new_cache(ThreadHeap::of(self));
         }
         is_granted
     }
