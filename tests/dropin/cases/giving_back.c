@@ -65,14 +65,14 @@ CASE(survivors_do_not_add_up_as_the_sizes_rise) {
 }
 
 CASE(the_pages_of_most_arrays_go_back_as_another_size_grows) {
-    enum { PHASE = 150 * MIB, SIZE = 3000 };
-    void *list = fill(66000, PHASE), *next;
+    enum { PHASE = 150 * MIB, ARRAY = 66000, SURVIVORS = PHASE / ARRAY / 3, SIZE = 3000 };
+    void *list = fill(ARRAY, PHASE), *next;
     for (size_t i = 0; list; list = next, i++) {
         next = *(void **)list;
         if (i % 3) free(list);
     }
     for (size_t i = 0; i < PHASE / 3 * 2 / SIZE; i++) EXPECT(written(SIZE)), free(malloc(32));
-    EXPECT_THAT(resident(), <, PHASE / 4 * 5);
+    EXPECT_THAT(resident(), <, PHASE / 4 * 5 + SURVIVORS * page_size());
 }
 
 static void *replace_blocks_and_trim(void *seed) {
