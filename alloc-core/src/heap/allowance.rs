@@ -63,7 +63,7 @@ impl Allowance {
     /// small for the blocks in use will overflow, and so come here again, before its thread has freed them all. Other
     /// threads may free them instead, so only a few threads for each core get such a bin for nothing.
     pub fn fit_limit(&self, bin: &Bin, class: usize, stock: Stock, has_core: bool) {
-        let in_use = (stock.bytes() - stock.free_bytes(class)) / CLASSES[class].size as usize;
+        let in_use = stock.used_bytes(class) / CLASSES[class].size as usize;
         let unpaid_limit = if has_core { in_use / 8 } else { 0 };
         self.refund(class);
         if usize::from(bin.limit.get()) > unpaid_limit {

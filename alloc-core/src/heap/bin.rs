@@ -20,8 +20,6 @@ pub struct Bin {
     pub was_refilled: Cell<bool>,
     /// How many spans of this class the heap has begun.
     pub spans_begun: Cell<u8>,
-    /// The larger short class whose spare blocks serve this one for now; zero for none.
-    pub lender: Cell<u8>,
     /// For arrays: counts the times that it is filled or emptied, round and round.
     pub slow_paths: Cell<u8>,
     /// The room at the last sweep.

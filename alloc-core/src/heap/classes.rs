@@ -157,6 +157,12 @@ const fn describe(size: usize, stagger: usize) -> Class {
 }
 
 impl Class {
+    /// The number of the block that has the byte at this distance from the first.
+    #[inline(always)]
+    pub fn number_at(&self, offset: usize) -> usize {
+        offset.wrapping_mul(self.reciprocal as usize) >> 32
+    }
+
     /// The length of a heap's next span. They are as short as can be until they add up to two long ones: many a thread has
     /// only a few blocks of a size, and the rest of a span may be resident from an earlier use.
     pub fn span_length(&self, bytes_owned: usize) -> usize {
@@ -248,7 +254,15 @@ mod tests {
             assert!(
                 count > 0 && (0..64).all(|blocks| class.first_offset(length, blocks * size) + count * size <= length)
             );
-            assert!((0..count).all(|block| (block * size * class.reciprocal as usize) >> 32 == block), "{size}");
+            assert!((0..count).all(|block| class.number_at(block * size) == block), "{size}");
+        }
+    }
+
+    #[test]
+    fn a_short_class_has_spans_of_one_slice_and_finds_the_block_of_any_byte() {
+        for class in &CLASSES[..SHORT_CLASSES] {
+            assert_eq!((class.span_length(usize::MAX), class.stagger), (SLICE, 0));
+            assert!((0..SLICE).all(|offset| class.number_at(offset) == offset / class.size as usize));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! `free`: one look-up and one test for a thread's own small block, and a cold path for all else.
 
+use super::backing::Backing;
 use super::bin::Bin;
 use super::block::Block;
 use super::classes::{CLASSES, MAX_SMALL};
@@ -8,7 +9,7 @@ use super::thread_heap::{Bins, ThreadHeap};
 use super::{checked, heap_pool, large, usage};
 use crate::os::settings::FOREIGN_FREE;
 use crate::os::{Extent, errno, text};
-use crate::span::{Span, State, holder, map};
+use crate::span::{HoldTable, Span, State, Strays, holder, map};
 use core::ptr;
 
 /// Leaves `errno` as it was.
@@ -114,7 +115,7 @@ unsafe fn free_elsewhere(address: usize, raw_tag: usize, pool_freed: PoolFreed) 
 /// The C ABI says that it cannot unwind, which lets the fast paths jump to it.
 #[inline(never)]
 unsafe extern "C" fn free_slowly(address: usize, raw_tag: usize) {
-    match (Tag::without_holds(raw_tag), ThreadHeap::current()) {
+    match (Tag::of_plain_block(raw_tag, address), ThreadHeap::current()) {
         // SAFETY: the tag says that it is a small block that nothing holds.
         (Some(tag), Some(heap)) => heap.free(unsafe { Block::at(address) }, tag),
         _ => match map::span_at(address) {
@@ -140,40 +141,55 @@ unsafe extern "C" fn free_rarely(span: &'static Span, address: usize) {
     }
 }
 
-/// For a span that has a hold table, or a thread that has no heap.
+/// For a stray, a span that has a hold table, or a thread that has no heap.
 unsafe fn free_small(span: &'static Span, address: usize, tag: Tag) {
     let heap = ThreadHeap::current().or_else(heap_pool::heap_for_freeing);
     let is_checked = heap.is_none() && checked::is_on();
     if is_checked {
         checked::check_small(span, address);
     }
-    if is_held(span, address) {
-        usage::count_freed_elsewhere(span.block_size());
-        pass_to_holder(span, span.block(span.block_index(address)));
+    // A span with a hold table keeps its class, so the strays are asked after the table has been seen.
+    let (holds, size) = (span.holds(), CLASSES[tag.class()].size as usize);
+    if free_if_stray(address) || holds.is_some_and(|holds| free_if_held(holds, span, address)) {
         // The holder lets blocks go through the inbox, where they would lie until this thread next allocates.
-        return heap
-            .filter(|&heap| ptr::eq(heap, tag.owner()))
-            .into_iter()
-            .for_each(|heap| heap.free_inbox(tag.class()));
+        if let Some(heap) = heap.filter(|&heap| holds.is_some() && ptr::eq(heap, tag.owner())) {
+            heap.free_inbox(tag.class());
+        }
+        return;
     }
     // SAFETY: the caller gave the block up, and nothing holds it.
     let block = unsafe { Block::at(address) };
     match heap {
         Some(heap) => heap.free(block, tag),
-        None if is_checked => checked::free_small(block, span.block_size()),
+        None if is_checked => checked::free_small(block, size),
         None => {
-            usage::count_freed_elsewhere(span.block_size());
+            usage::count_freed_elsewhere(size);
             tag.deliver(block, block, 1);
         }
     }
 }
 
-fn is_held(span: &Span, address: usize) -> bool {
-    let (Some(holds), block) = (span.holds(), span.block_index(address)) else { return false };
+fn free_if_stray(address: usize) -> bool {
+    let Some(stray) = Strays::block_at(address) else { return false };
+    if stray.start != address {
+        text::misuse(address, "free of a pointer into the middle of a block");
+    }
+    usage::count_freed_elsewhere(stray.len());
+    Backing::free_stray(stray);
+    true
+}
+
+fn free_if_held(holds: &HoldTable, span: &'static Span, address: usize) -> bool {
+    let block = span.block_index(address);
     if holds.waiting.contains(block) {
         text::misuse(address, "double free");
     }
-    holds.held.contains(block)
+    let is_held = holds.held.contains(block);
+    if is_held {
+        usage::count_freed_elsewhere(span.block_size());
+        pass_to_holder(span, span.block(block));
+    }
+    is_held
 }
 
 pub(super) fn pass_to_holder(span: &'static Span, block: Extent) {
@@ -193,12 +209,20 @@ pub(crate) extern "C" fn free_foreign(address: usize) {
     usage::count_foreign_free();
 }
 
+/// The size of the block at an address, if that is a small one.
+#[inline(always)]
+pub(super) fn small_size(address: usize) -> Option<usize> {
+    let raw = map::tag(address);
+    let size = CLASSES[Tag::from_raw(raw)?.class()].size as usize;
+    Some(if raw & map::HAS_STRAYS == 0 { size } else { Strays::block_at(address).map_or(size, Extent::len) })
+}
+
 /// The bytes that the block at `pointer` may use; zero if it is not a block of ours.
 #[inline]
 pub fn usable_size(pointer: *const u8) -> usize {
     let address = pointer.addr();
-    if let Some(tag) = Tag::at(address) {
-        return CLASSES[tag.class()].size as usize;
+    if let Some(size) = small_size(address) {
+        return size;
     }
     match map::span_at(address).map(|span| (span, span.state())) {
         Some((span, State::Large | State::Lost)) => {

@@ -1,12 +1,10 @@
-//! When a request is served from a larger class than its own, so that the heap need not grow.
+//! When an array is served from a slightly larger class than its own, so that the heap need not grow.
 //!
-//! A span's free blocks are of use to one class only. That wastes memory in two ways. A few survivors keep whole spans for
-//! a class that the program has turned away from. And arrays have many classes, each with some free blocks of its own.
+//! Arrays have many classes, and each would else have some free blocks that are of use to no other.
 
-use super::classes::{CLASS_COUNT, CLASSES, SHORT_CLASSES};
+use super::classes::{CLASS_COUNT, CLASSES};
 use super::span_lists::SpanLists;
 use super::stagger;
-use crate::os::KIB;
 
 /// A loan misses the fast path, so a busy class first gets this many spans of its own.
 const OWN_SPANS: usize = 4;
@@ -14,20 +12,16 @@ const OWN_SPANS: usize = 4;
 /// The least class that can spare a block for `class`.
 pub fn find_lender(lists: &SpanLists, class: usize, is_busy: bool) -> Option<usize> {
     let size = |class: usize| CLASSES[class].size as usize;
-    let is_short = class < SHORT_CLASSES;
-    if (is_short || is_busy) && lists.stock(class).spans() < OWN_SPANS {
+    if is_busy && lists.stock(class).spans() < OWN_SPANS {
         return None;
     }
-    let (end, largest) = if is_short { (SHORT_CLASSES, 8 * size(class)) } else { (CLASS_COUNT, size(class) / 4 * 5) };
     let can_spare = |&lender: &usize| {
-        let stock = lists.stock(lender);
-        // A short block that is lent may be eight times too long, so a class lends only when much of it lies free.
-        let least = if is_short { (stock.bytes() / 8).max(256 * KIB) } else { 1 };
-        stock.free_bytes(lender) >= least
+        lists.stock(lender).free_bytes(lender) > 0
             // A request with an alignment counts on the alignment of its class's size.
             && size(lender).trailing_zeros() >= size(class).trailing_zeros()
             && !stagger::is_shunned(lender)
     };
     // The sizes fall again where the next family starts.
-    (class + 1..end).take_while(|&lender| (size(class)..=largest).contains(&size(lender))).find(can_spare)
+    let is_near = |&lender: &usize| (size(class)..=size(class) / 4 * 5).contains(&size(lender));
+    (class + 1..CLASS_COUNT).take_while(is_near).find(can_spare)
 }

@@ -57,8 +57,7 @@ pub fn try_allocate(size: usize, alignment: usize) -> Option<NonNull<u8>> {
 #[inline(never)]
 pub fn allocate_slowly(size: usize, alignment: usize) -> *mut u8 {
     let Some(class) = classes::class_for(size, alignment) else { return large::allocate(size, alignment) };
-    let block = Bins::current().pop_borrowed(class).or_else(|| Some(allocate_small(class, size)?.first));
-    block.map_or(ptr::null_mut(), |block| block.into_pointer().as_ptr())
+    allocate_small(class, size).map_or(ptr::null_mut(), |new| new.first.into_pointer().as_ptr())
 }
 
 #[inline(never)]

@@ -1,7 +1,7 @@
 //! `realloc`.
 
-use super::classes::{CLASSES, LINE, MAX_SMALL, MIN_ALIGNMENT, PAGE};
-use super::tag::Tag;
+use super::classes::{LINE, MAX_SMALL, MIN_ALIGNMENT, PAGE};
+use super::free::small_size;
 use super::{allocate_aligned, free, large, usable_size, usage, zeros};
 use crate::os::radix::ADDRESS_LIMIT;
 use crate::os::{Extent, SLICE, text};
@@ -17,11 +17,10 @@ const GROWS_AS_LARGE: usize = MAX_SMALL / 2;
 /// `pointer` is a block that the caller has. On success it is given up.
 #[inline]
 pub unsafe fn reallocate(pointer: *mut u8, size: usize, alignment: usize) -> *mut u8 {
-    let Some(tag) = Tag::at(pointer.addr()) else {
+    let Some(usable) = small_size(pointer.addr()) else {
         // SAFETY: the caller's promise.
         return unsafe { reallocate_large(pointer, size, alignment) };
     };
-    let usable = CLASSES[tag.class()].size as usize;
     // A block that is shrunk to fit moves, unless that would save little.
     let least = if usable > PAGE { usable / 4 * 3 } else { usable / 2 };
     if fits(pointer, usable, size, alignment) && size.max(alignment).max(MIN_ALIGNMENT) >= least {

@@ -37,6 +37,10 @@ impl Stock {
         self.free_blocks as usize * CLASSES[class].size as usize
     }
 
+    pub fn used_bytes(self, class: usize) -> usize {
+        self.bytes() - self.free_bytes(class)
+    }
+
     fn add(&mut self, span: &Span) {
         self.spans += 1;
         self.slices += (span.len() / SLICE) as u32;
@@ -79,22 +83,28 @@ impl SpanLists {
         Some(Refill { first: first?, is_zeroed: is_carved && span.history.get().was_all_zeros })
     }
 
-    /// Takes back the blocks at the start of a chain that lie in `span`, and returns the rest. If that leaves the span
-    /// with no block in use, it is in no list any more.
+    /// Takes back the blocks at the start of a chain that lie in `span` and are no strays, and returns the rest. If that
+    /// leaves the span with no block in use, it is in no list any more.
     #[inline(always)]
-    pub fn return_blocks(&mut self, class: usize, span: &'static Span, first: Block) -> Option<Block> {
-        let reciprocal = CLASSES[class].reciprocal;
-        let payload = span.payload();
+    pub fn return_blocks(
+        &mut self,
+        class: usize,
+        span: &'static Span,
+        first: Block,
+        is_stray: impl Fn(Block) -> bool,
+    ) -> Option<Block> {
+        let (layout, payload) = (CLASSES[class], span.payload());
         let (mut block, mut used) = (first, span.used.get());
         let rest = loop {
             let next = block.next();
-            let number = (block.address().wrapping_sub(payload.start).wrapping_mul(reciprocal as usize)) >> 32;
-            if !span.free_blocks.insert(number) {
+            if !span.free_blocks.insert(layout.number_at(block.address().wrapping_sub(payload.start))) {
                 text::misuse(block.address(), "double free");
             }
             used -= 1;
             match next {
-                Some(next) if next.address().wrapping_sub(payload.start) < payload.len() => block = next,
+                Some(next) if next.address().wrapping_sub(payload.start) < payload.len() && !is_stray(next) => {
+                    block = next
+                }
                 _ => break next,
             }
         };
@@ -120,7 +130,7 @@ impl SpanLists {
 
     /// Judged by the span that will be used last.
     pub fn may_gain_by_purge(&self, class: usize) -> bool {
-        self.with_room[class].back().get().is_some_and(|span| !span.is_purged.get())
+        self.last_with_room(class).is_some_and(|span| !span.is_purged.get())
     }
 
     /// Takes all the free blocks out of the first span that a purge may gain by, with no write to any of them. Each span
@@ -141,11 +151,13 @@ impl SpanLists {
         Some((span, blocks))
     }
 
-    /// As [`return_blocks`](Self::return_blocks), for those.
-    pub fn return_purged(&mut self, class: usize, span: &'static Span, blocks: &FreeBitmap) {
+    /// As [`return_blocks`](Self::return_blocks), for blocks that are not to be written.
+    pub fn return_unwritten(&mut self, class: usize, span: &'static Span, blocks: &FreeBitmap) {
         let count = blocks.count();
-        span.free_blocks.absorb(blocks);
-        self.lower_use(class, span, span.used.get() - count as u16);
+        if count > 0 {
+            span.free_blocks.absorb(blocks);
+            self.lower_use(class, span, span.used.get() - count as u16);
+        }
     }
 
     pub fn next_span_length(&self, class: usize) -> usize {
@@ -154,18 +166,42 @@ impl SpanLists {
 
     /// Adds a span that has no block in use.
     pub fn add_empty(&mut self, span: &'static Span, tag: Tag) {
-        let (layout, begun) = (&CLASSES[tag.class()], &mut self.stocks[tag.class()].bytes_begun);
+        self.lay_out(span, tag.class());
+        span.free_blocks.clear();
+        span.used.set(0);
+        span.carved.set(0);
+        // It is to be used first, even if another thread has just given an older one room.
+        self.claim(span, tag).push_front(span);
+    }
+
+    pub fn last_with_room(&self, class: usize) -> Option<&'static Span> {
+        self.with_room[class].back().clone_pointer()
+    }
+
+    /// Makes that one the first.
+    pub fn rotate(&mut self, class: usize) {
+        self.with_room[class].pop_back().inspect(|&span| self.with_room[class].push_front(span));
+    }
+
+    /// Gives the last span of `donor` to the class that `tag` names. All of its new blocks are free, but for `covered`.
+    pub fn reclass_last(&mut self, donor: usize, tag: Tag, covered: &FreeBitmap) {
+        let span = self.with_room[donor].pop_back().expect("the caller has looked at it");
+        self.stocks[donor].remove(span);
+        self.lay_out(span, tag.class());
+        span.free_blocks.set_to_others(covered, span.capacity.get().into());
+        span.used.set(covered.count() as u16);
+        span.carved.set(span.capacity.get());
+        self.claim(span, tag).push_front(span);
+    }
+
+    fn lay_out(&mut self, span: &Span, class: usize) {
+        let (layout, begun) = (&CLASSES[class], &mut self.stocks[class].bytes_begun);
         let (size, offset) = (layout.size as usize, layout.first_offset(span.len(), *begun as usize));
         *begun = begun.wrapping_add((span.len() / size * size) as u32);
         span.capacity.set((span.len() / size) as u16);
         span.set_payload(Extent::at(span.start() + offset, span.len() / size * size));
         span.set_block_size(size);
-        span.free_blocks.clear();
-        span.used.set(0);
-        span.carved.set(0);
         span.is_purged.set(false);
-        // It is to be used first, even if another thread has just given an older one room.
-        self.claim(span, tag).push_front(span);
     }
 
     /// Makes a span this heap's, and returns the list for it.

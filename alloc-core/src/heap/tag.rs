@@ -5,7 +5,7 @@ use super::block::Block;
 use super::classes::{CLASS_COUNT, CLASSES};
 use super::inbox::Inbox;
 use super::thread_heap::{Bins, ThreadHeap};
-use crate::span::map;
+use crate::span::{Strays, map};
 use core::num::NonZeroUsize;
 use core::ptr;
 
@@ -20,8 +20,13 @@ impl Tag {
     /// `None` unless the address is in a small span.
     #[inline]
     pub fn at(address: usize) -> Option<Tag> {
-        let raw = map::tag(address);
-        NonZeroUsize::new(raw & !map::HAS_HOLDS).filter(|_| map::PoolTag::of(raw).is_none()).map(Tag)
+        Self::from_raw(map::tag(address))
+    }
+
+    /// The same for an entry of the map.
+    #[inline]
+    pub fn from_raw(raw: usize) -> Option<Tag> {
+        NonZeroUsize::new(raw & !map::FLAGS).filter(|_| map::PoolTag::of(raw).is_none()).map(Tag)
     }
 
     /// # Safety
@@ -31,10 +36,11 @@ impl Tag {
         Tag(ptr::NonNull::from(bin).addr())
     }
 
-    /// `None` unless the map's entry is that of a small span with no hold table.
-    #[inline]
-    pub fn without_holds(raw: usize) -> Option<Tag> {
-        NonZeroUsize::new(raw).filter(|raw| raw.get() & map::HAS_HOLDS == 0).map(Tag)
+    /// `None` unless the map's entry for a block, which is no pool's, says that it is of this class, and not held.
+    #[inline(always)]
+    pub fn of_plain_block(raw: usize, address: usize) -> Option<Tag> {
+        let is_no_stray = || raw & map::HAS_HOLDS == 0 && Strays::at(address).is_some_and(|all| !all.has(address));
+        NonZeroUsize::new(raw & !map::FLAGS).filter(|_| raw & map::FLAGS == 0 || is_no_stray()).map(Tag)
     }
 
     pub fn raw(self) -> usize {

@@ -50,14 +50,7 @@ impl Bins {
         &self.by_class[class]
     }
 
-    /// A block from the bin of the class that lends to this one.
-    #[inline]
-    pub fn pop_borrowed(&self, class: usize) -> Option<Block> {
-        let lender = usize::from(self.by_class[class].lender.get());
-        (lender != 0).then(|| self.by_class[lender].pop())?
-    }
-
-    /// Whether a raw tag names one of these bins, and its span has no hold table.
+    /// Whether a raw tag names one of these bins, and has no flag.
     #[inline(always)]
     pub fn are_named_by(&self, tag: usize) -> bool {
         tag.wrapping_sub(ptr::from_ref(self).addr()) < size_of::<Self>()
@@ -141,7 +134,7 @@ impl ThreadHeap {
     #[inline]
     pub fn refill_and_pop(&self, class: usize) -> Option<Refill> {
         let (bin, tag) = (&self.bins.by_class[class], self.tag(class));
-        if let Some(first) = bin.pop().or_else(|| self.bins.pop_borrowed(class)) {
+        if let Some(first) = bin.pop() {
             return Some(Refill { first, is_zeroed: false });
         }
         if self.raise_limit(class) {
@@ -204,10 +197,9 @@ impl ThreadHeap {
             self.fit_limit(class);
             self.fill_and_pop(class, refill)
         };
-        // A loan wastes little of an array, so it comes first. A short class borrows only to keep the heap from growing,
-        // but once it has a lender it goes on borrowing.
-        let prefers_loan = class >= SHORT_CLASSES || bin.lender.take() != 0;
-        if prefers_loan && let Some(borrowed) = self.borrow(class) {
+        if class >= SHORT_CLASSES
+            && let Some(borrowed) = self.borrow(class)
+        {
             return Some(borrowed);
         }
         let spans_begun = bin.spans_begun.replace(bin.spans_begun.get().saturating_add(1));
@@ -228,19 +220,19 @@ impl ThreadHeap {
         if let Some(taken) = (!wants_untouched).then(|| take::take_resident(&request)).flatten() {
             return pop_from_new_span(self.begin_span(taken, class));
         }
-        (!prefers_loan).then(|| self.borrow(class)).flatten().or_else(|| {
-            let refill = reclaim::before_growth(self, &request, Some(tag))
-                .or_else(|| self.backing.take_blocks(tag, 1, None))
-                .or_else(|| Some(self.begin_span(reclaim::take_any(Some(self), &request)?, class)))?;
-            pop_from_new_span(refill)
-        })
+        let refill = (class < SHORT_CLASSES)
+            .then(|| self.backing.reclass(tag))
+            .flatten()
+            .or_else(|| reclaim::before_growth(self, &request, Some(tag)))
+            .or_else(|| self.backing.take_blocks(tag, 1, None))
+            .or_else(|| Some(self.begin_span(reclaim::take_any(Some(self), &request)?, class)))?;
+        pop_from_new_span(refill)
     }
 
-    /// Allocates a block of a larger class that has some to spare.
+    /// Allocates an array of a larger class that has some to spare.
     fn borrow(&self, class: usize) -> Option<Refill> {
         let bin = &self.bins.by_class[class];
         let lender = self.backing.find_lender(class, bin.limit.get() > u16::from(self.links.is_early()))?;
-        bin.lender.set(if class < SHORT_CLASSES { lender as u8 } else { 0 });
         self.refill_and_pop(lender)
     }
 

@@ -1,7 +1,7 @@
 //! What is known about one span. Descriptors lie out of line, where no key reaches.
 
-use super::HoldTable;
 use super::free_bitmap::FreeBitmap;
+use super::{HoldTable, Strays};
 use crate::os::Extent;
 use crate::os::numa::Node;
 use core::cell::Cell;
@@ -253,8 +253,11 @@ impl Span {
     /// The block at an address in the span; `None` in the slack around small blocks. A large block's slack counts as its.
     #[inline]
     pub fn block_at(&self, address: usize) -> Option<Extent> {
-        let block = if self.block_size() == 0 { self.payload() } else { self.block(self.block_index(address)) };
-        Some(block).filter(|&block| self.payload().contains(block))
+        if self.block_size() == 0 {
+            return Some(self.payload());
+        }
+        let block = Some(self.block(self.block_index(address))).filter(|&block| self.payload().contains(block));
+        Strays::block_at(address).or(block)
     }
 
     /// The one block that has a whole range. A large block is widened to it if need be, as no other block is in its

@@ -31,10 +31,6 @@ impl FreeBitmap {
         self.words.iter().map(|word| word.get().count_ones() as usize).sum()
     }
 
-    pub fn contains(&self, block: usize) -> bool {
-        self.words[block / 64].get() >> (block % 64) & 1 != 0
-    }
-
     /// False if the block was free already.
     #[inline(always)]
     #[must_use]
@@ -68,6 +64,15 @@ impl FreeBitmap {
     pub fn absorb(&self, other: &Self) {
         self.summary.set(self.summary.get() | other.summary.take());
         self.words.iter().zip(&other.words).for_each(|(word, more)| word.set(word.get() | more.take()));
+    }
+
+    /// Makes it the blocks under `count` that the other lacks.
+    pub fn set_to_others(&self, other: &Self, count: usize) {
+        self.summary.set(0);
+        for (index, (word, lacking)) in self.words.iter().zip(&other.words).enumerate() {
+            word.set(!lacking.get() & !u64::MAX.unbounded_shl(count.saturating_sub(index * 64) as u32));
+            self.summary.set(self.summary.get() | u64::from(word.get() != 0) << index);
+        }
     }
 
     /// The blocks under `count` that are not free, lowest first.

@@ -3,7 +3,7 @@
 //! Every slice of every span has an entry. A small span's slices also have a tag, which is all that
 //! the fast path of `free` reads. So do those of a pool's chunk, which need be no span.
 
-use super::Span;
+use super::{Span, Strays};
 use crate::os::pages::HUGE_PAGE;
 use crate::os::radix::{self, ADDRESS_LIMIT, LEAF_REACH, LEAF_SLICES, Radix, slice_index};
 use crate::os::{Extent, Isolated, SLICE};
@@ -12,8 +12,11 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize};
 
-/// The bit of a tag that says that the span has a [`HoldTable`](super::HoldTable). The heap owns the others.
+/// The bits of a tag that say that the span has a [`HoldTable`](super::HoldTable), or [`Strays`]. Either keeps `free` off
+/// its fast path. The heap owns the others.
 pub const HAS_HOLDS: usize = 1 << 63;
+pub const HAS_STRAYS: usize = 1 << 62;
+pub const FLAGS: usize = HAS_HOLDS | HAS_STRAYS;
 
 /// The bit that marks a pool's tag. Every other tag is an aligned address.
 const POOLED: usize = 1;
@@ -43,6 +46,8 @@ struct Leaf {
     tags: [AtomicUsize; LEAF_SLICES],
     /// Acquire and release publish the descriptor.
     spans: [AtomicPtr<Span>; LEAF_SLICES],
+    /// Written under the lock of the span's thread heap. Acquire and release publish the table.
+    strays: [AtomicPtr<Strays>; LEAF_SLICES],
     /// See [`colour`]. Relaxed: only the thread that has the slice uses it.
     colours: [AtomicU8; LEAF_SLICES],
     /// The record of each huge page, which [`huge_pages`](super::huge_pages) changes under its lock. Relaxed: only
@@ -149,10 +154,10 @@ pub fn clear_tag(span: &Span) {
     each_tag(span, |entry| entry.store(0, Relaxed));
 }
 
-/// Keeps the [`HAS_HOLDS`] bit, which another thread may set meanwhile.
+/// Keeps the [`FLAGS`], one of which another thread may set meanwhile.
 pub fn set_tag(span: &Span, tag: usize) {
     each_tag(span, |entry| {
-        let _ = entry.fetch_update(Relaxed, Relaxed, |old| Some(old & HAS_HOLDS | tag));
+        let _ = entry.fetch_update(Relaxed, Relaxed, |old| Some(old & FLAGS | tag));
     });
 }
 
@@ -160,6 +165,23 @@ pub(super) fn mark_holds(span: &Span) {
     each_tag(span, |entry| {
         entry.fetch_or(HAS_HOLDS, Relaxed);
     });
+}
+
+pub(super) fn mark_strays(span: &Span, has_any: bool) {
+    each_tag(span, |entry| {
+        _ = if has_any { entry.fetch_or(HAS_STRAYS, Relaxed) } else { entry.fetch_and(!HAS_STRAYS, Relaxed) };
+    });
+}
+
+#[inline(always)]
+pub(super) fn strays(address: usize) -> Option<&'static Strays> {
+    // SAFETY: an entry is null or a table in metadata.
+    locate(address).and_then(|(leaf, slice)| unsafe { leaf.strays[slice].load(Acquire).as_ref() })
+}
+
+pub(super) fn set_strays(span: &Span, table: Option<&'static Strays>) {
+    let table = table.map_or(ptr::null_mut(), |table| ptr::from_ref(table).cast_mut());
+    MAP.runs(span.extent(), |leaf, slices| leaf.strays[slices].iter().for_each(|entry| entry.store(table, Release)));
 }
 
 /// Where the heap notes how far it staggers a large block that starts in a span's first slice.

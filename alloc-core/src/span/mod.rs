@@ -22,6 +22,7 @@ pub mod relocate;
 mod request;
 mod search;
 pub mod store;
+mod strays;
 pub(crate) mod take;
 mod validate;
 pub mod waiting;
@@ -32,6 +33,7 @@ pub use hold_table::{HoldTable, MAX_BLOCKS};
 pub use holder::Holder;
 pub use request::Purpose;
 pub(crate) use request::{Placement, Request, is_little_slack};
+pub use strays::{SpareTable, Strays};
 
 /// From this size a new block gets room to grow behind it, and moves without being copied.
 /// It is the size from which glibc always maps a block by itself.

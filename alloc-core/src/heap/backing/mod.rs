@@ -5,6 +5,7 @@
 //! to take it, and never does on a fast path.
 
 mod purging;
+mod reclassing;
 
 use super::block::Block;
 use super::classes::CLASS_COUNT;
@@ -18,7 +19,7 @@ use super::{lending, reclaim};
 use crate::os::order::{Rank, Ranked};
 use crate::os::{Guard, Lock, clock, fork, set_bits_in, text};
 use crate::span::policy::{self, Policy};
-use crate::span::{Span, State, map, store};
+use crate::span::{FreeBitmap, Span, State, Strays, map, store};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
@@ -26,6 +27,10 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 struct Spans {
     /// How often a thread that is not the heap's own has taken the lock.
     visits: u64,
+    /// Free blocks that have proved to be strays. Whoever adds one takes the chain before it unlocks.
+    strays: Option<Block>,
+    /// Where the next search for a class with spans to spare begins.
+    first_donor: usize,
     lists: SpanLists,
     cache: SpanCache,
 }
@@ -213,10 +218,22 @@ impl Backing {
         self.unlock(spans)
     }
 
+    /// Locks the heap that owns a span with blocks in use. The span changes hands, or class, only under that lock.
+    fn lock_owner(span: &Span) -> (Tag, Guard<'static, Spans>) {
+        loop {
+            let tag = Tag::at(span.start()).expect("the span has blocks in use");
+            let spans = tag.owner().backing.spans.lock();
+            if Tag::at(span.start()) == Some(tag) {
+                return (tag, spans);
+            }
+        }
+    }
+
     #[inline]
-    fn unlock(&self, spans: Guard<'_, Spans>) -> Option<bool> {
-        let bytes = spans.cache.is_over_grant().then(|| spans.cache.bytes());
+    fn unlock(&self, mut spans: Guard<'_, Spans>) -> Option<bool> {
+        let (bytes, strays) = (spans.cache.is_over_grant().then(|| spans.cache.bytes()), spans.strays.take());
         drop(spans);
+        strays.map(Self::free_strays);
         bytes.map(|bytes| self.fit_to_grant(bytes))
     }
 
@@ -270,6 +287,7 @@ impl Backing {
         if is_selective {
             cache.note_visit(hits);
         }
+        self.unlock(spans);
         has_shrunk
     }
 
@@ -312,9 +330,14 @@ impl Spans {
             // A span changes hands only under its old owner's lock, so a tag that names this heap stays.
             let owner = Tag::at(block.address())
                 .unwrap_or_else(|| text::misuse(block.address(), "a free list leads here: a freed block was written"));
-            if owner == tag {
+            let strays = Strays::at(block.address());
+            let is_stray = |block: Block| strays.is_some_and(|strays| strays.has(block.address()));
+            if is_stray(block) {
+                chain = block.next();
+                block.set_next(self.strays.replace(block));
+            } else if owner == tag {
                 let span = map::span_at(block.address()).expect("a slice has its span before its tag");
-                chain = self.lists.return_blocks(tag.class(), span, block);
+                chain = self.lists.return_blocks(tag.class(), span, block, is_stray);
                 if span.used.get() == 0 {
                     self.retire(span);
                 }
@@ -327,8 +350,16 @@ impl Spans {
         runs
     }
 
+    fn return_unwritten(&mut self, class: usize, span: &'static Span, blocks: &FreeBitmap) {
+        self.lists.return_unwritten(class, span, blocks);
+        if span.used.get() == 0 {
+            self.retire(span);
+        }
+    }
+
     #[inline(never)]
     fn retire(&mut self, span: &'static Span) {
+        Strays::drop_table(span);
         if span.holds().is_none() {
             span_cache::stamp(span, clock::coarse());
             return self.cache.put(span);

@@ -2,7 +2,6 @@
 
 use super::Backing;
 use crate::heap::classes::SHORT_CLASSES;
-use crate::heap::tag::Tag;
 use crate::os::{KIB, MIB, set_bits_in};
 use crate::span::purge::Purge;
 use crate::span::{FreeBitmap, Span};
@@ -10,17 +9,19 @@ use core::sync::atomic::Ordering::Relaxed;
 
 impl Backing {
     /// For a heap that is growing. If its spans have far more free than they are worth, it marks the classes that have
-    /// that, and says so.
-    pub fn mark_stale_classes(&self) -> bool {
+    /// that, and says so. Those below `first_class` are left alone.
+    pub fn mark_stale_classes(&self, first_class: usize) -> bool {
         const ALWAYS_TOLERATED: usize = 8 * MIB;
         let spans = self.spans.lock();
         let free_bytes = |class: usize| spans.lists.stock(class).free_bytes(class);
         let span_bytes = |class: usize| spans.lists.stock(class).bytes();
         // Short blocks leave whole pages free only when few of them are in use.
         let tolerated = |class: usize| span_bytes(class) / 4 * if class < SHORT_CLASSES { 3 } else { 2 };
-        let is_stale = |&class: &usize| free_bytes(class) > tolerated(class) && spans.lists.may_gain_by_purge(class);
+        let is_stale = |&class: &usize| {
+            class >= first_class && free_bytes(class) > tolerated(class) && spans.lists.may_gain_by_purge(class)
+        };
         let stale: usize = self.classes_in_use().filter(is_stale).map(free_bytes).sum();
-        let in_use: usize = self.classes_in_use().map(|class| span_bytes(class) - free_bytes(class)).sum();
+        let in_use: usize = self.classes_in_use().map(|class| spans.lists.stock(class).used_bytes(class)).sum();
         let is_too_much = stale > ALWAYS_TOLERATED + in_use / 2;
         for class in self.classes_in_use().filter(|class| is_too_much && is_stale(class)) {
             self.stale_classes[class / 64].fetch_or(1 << (class % 64), Relaxed);
@@ -43,26 +44,11 @@ impl Backing {
         let purge_one = |(span, blocks): (&'static Span, FreeBitmap)| {
             // SAFETY: the blocks are out of the span, and a span with a foreign region has a hold table.
             let discarded = unsafe { purge.discard(span, &blocks) };
-            // Another heap may take the span over meanwhile, but only under its owner's lock.
-            let owner = || Tag::at(span.start()).expect("the span has blocks in use");
-            while !Self::return_purged(owner(), span, &blocks) {}
+            let (tag, mut spans) = Self::lock_owner(span);
+            spans.return_unwritten(tag.class(), span, &blocks);
+            tag.owner().backing.unlock(spans);
             discarded
         };
         taken.map(purge_one).sum()
-    }
-
-    /// False if the span is no longer that heap's.
-    fn return_purged(tag: Tag, span: &'static Span, blocks: &FreeBitmap) -> bool {
-        let backing = &tag.owner().backing;
-        let mut spans = backing.spans.lock();
-        let is_owner = Tag::at(span.start()) == Some(tag);
-        if is_owner {
-            spans.lists.return_purged(tag.class(), span, blocks);
-            if span.used.get() == 0 {
-                spans.retire(span);
-            }
-        }
-        backing.unlock(spans);
-        is_owner
     }
 }

@@ -1,0 +1,168 @@
+//! The blocks in use that a span has kept from an earlier size class.
+//!
+//! A few survivors would keep a whole span for a size that the program has turned away from. So the span may be given to
+//! another class, and its survivors become *strays*. They stay where they are, with the size that they had. The blocks of
+//! the new class that they lie on are *covered*, and count as in use until those strays have gone.
+
+use super::{MAX_BLOCKS, Span, map};
+use crate::os::meta::Slab;
+use crate::os::{Extent, Isolated, SLICE, set_bits_in};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU64, fence};
+
+/// Every block is made of these.
+const UNIT: usize = SLICE / MAX_BLOCKS;
+
+static TABLES: Isolated<Slab<Strays>> = Isolated(Slab::new());
+
+/// A bit for each unit of a slice. Relaxed: [`Strays`] has the fences.
+struct Units([AtomicU64; MAX_BLOCKS / 64]);
+
+impl Default for Units {
+    fn default() -> Self {
+        Self([const { AtomicU64::new(0) }; _])
+    }
+}
+
+impl Units {
+    #[inline(always)]
+    fn has(&self, address: usize) -> bool {
+        let unit = address % SLICE / UNIT;
+        self.0[unit / 64].load(Relaxed) >> (unit % 64) & 1 != 0
+    }
+
+    /// The words that have a range's bits, each with the mask of those.
+    fn words(&self, range: Extent) -> impl Iterator<Item = (&AtomicU64, u64)> {
+        let (first, last) = (range.start % SLICE / UNIT, (range.end - 1) % SLICE / UNIT);
+        (first / 64..last / 64 + 1).map(move |index| {
+            let (below, above) = (first.saturating_sub(index * 64), (index * 64 + 63).saturating_sub(last));
+            (&self.0[index], u64::MAX << below & u64::MAX >> above)
+        })
+    }
+
+    fn flip(&self, range: Extent) {
+        self.words(range).for_each(|(word, mask)| word.store(word.load(Relaxed) ^ mask, Relaxed));
+    }
+
+    fn offsets(&self) -> impl Iterator<Item = usize> {
+        set_bits_in(self.0.iter().map(|word| word.load(Relaxed))).map(|unit| unit * UNIT)
+    }
+}
+
+/// The strays of one span, which is one slice long. They change under the lock of its thread heap.
+///
+/// Whoever has a block in the span may ask about that block without the lock, even while the span changes class. A
+/// reader first loads the span's tag or layout, and then asks here. The writer goes the other way round. So a block that
+/// proves to be no stray is of the class that was read.
+#[derive(Default)]
+pub struct Strays {
+    all: Units,
+    /// The first and the last unit of each.
+    firsts: Units,
+    lasts: Units,
+}
+
+impl Strays {
+    /// An empty table. It may map, so no lock may be held.
+    pub fn spare() -> Option<SpareTable> {
+        TABLES.take().map(|table| SpareTable(Some(table)))
+    }
+
+    /// The table of the span at an address, if it has had strays since it was last empty.
+    #[inline(always)]
+    pub fn at(address: usize) -> Option<&'static Self> {
+        // Acquire: this pairs with `publish`, for what the caller has read of the span.
+        fence(Acquire);
+        map::strays(address)
+    }
+
+    /// Takes the table off a span that has no block in use.
+    pub fn drop_table(span: &Span) {
+        if let Some(table) = map::strays(span.start()) {
+            debug_assert!(table.is_empty());
+            map::set_strays(span, None);
+            drop(SpareTable(Some(table)));
+        }
+    }
+
+    #[inline(always)]
+    pub fn has(&self, address: usize) -> bool {
+        self.all.has(address)
+    }
+
+    /// The stray at any address of a block that the caller has.
+    #[inline]
+    pub fn block_at(address: usize) -> Option<Extent> {
+        Self::at(address).filter(|strays| strays.has(address))?.find_ends(address)
+    }
+
+    #[cold]
+    fn find_ends(&self, address: usize) -> Option<Extent> {
+        // Acquire: this pairs with `insert`.
+        fence(Acquire);
+        let (unit, slice) = (address / UNIT * UNIT, Extent::at(address, 1).round_out(SLICE));
+        let start = (slice.start..=unit).rev().step_by(UNIT).find(|&unit| self.firsts.has(unit))?;
+        let last = (unit..slice.end).step_by(UNIT).find(|&unit| self.lasts.has(unit))?;
+        Some(Extent { start, end: last + UNIT })
+    }
+
+    pub fn overlap(&self, range: Extent) -> bool {
+        self.all.words(range).any(|(word, mask)| word.load(Relaxed) & mask != 0)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.firsts.offsets().next().is_none()
+    }
+
+    /// In the order of their addresses.
+    pub fn blocks(&self, span: &Span) -> impl Iterator<Item = Extent> {
+        let (start, ends) = (span.start(), self.firsts.offsets().zip(self.lasts.offsets()));
+        ends.map(move |(first, last)| Extent { start: start + first, end: start + last + UNIT })
+    }
+
+    pub fn insert(&self, block: Extent) {
+        debug_assert!(!self.overlap(block));
+        self.flip_ends(block);
+        // Release: whoever sees a part of the block finds its ends.
+        fence(Release);
+        self.all.flip(block);
+    }
+
+    /// Call this after the insertions, and before the span's tag or layout changes.
+    pub fn publish(&self, span: &Span) {
+        fence(Release);
+        map::mark_strays(span, true);
+    }
+
+    pub fn remove(&self, span: &Span, block: Extent) {
+        debug_assert!(Self::block_at(block.start) == Some(block));
+        self.all.flip(block);
+        self.flip_ends(block);
+        if self.is_empty() {
+            map::mark_strays(span, false);
+        }
+    }
+
+    fn flip_ends(&self, block: Extent) {
+        self.firsts.flip(Extent::at(block.start, UNIT));
+        self.lasts.flip(Extent::at(block.end - UNIT, UNIT));
+    }
+}
+
+/// An empty table, which goes back unless a span has taken it.
+pub struct SpareTable(Option<&'static Strays>);
+
+impl SpareTable {
+    /// The span's own table, or else this one, which becomes that.
+    pub fn table_for(&mut self, span: &Span) -> Option<&'static Strays> {
+        debug_assert!(span.len() == SLICE);
+        map::strays(span.start()).or_else(|| self.0.take().inspect(|&table| map::set_strays(span, Some(table))))
+    }
+}
+
+impl Drop for SpareTable {
+    fn drop(&mut self) {
+        // SAFETY: it came from this slab, and no span has it.
+        self.0.inspect(|table| unsafe { TABLES.put(table) });
+    }
+}
