@@ -3,15 +3,21 @@
 use super::block::Block;
 use crate::os::text;
 use core::cell::Cell;
-use core::sync::atomic::AtomicIsize;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicIsize, AtomicU32};
+
+/// The units of the two halves of [`Bin::counts`], and the bits that show that either has gone below zero.
+const ROOM: u32 = 1;
+const COUNTDOWN: u32 = 1 << 16;
+const SIGNS: u32 = (ROOM | COUNTDOWN) << 15;
 
 /// Only its thread writes it. The atomics are plain loads and stores, relaxed, and are there because statistics read them.
 #[repr(C, align(32))]
 pub struct Bin {
     head: Cell<Option<Block>>,
-    /// How many more blocks it takes.
-    room: AtomicIsize,
+    /// How many more blocks it takes, its *room*, and how many more fast frees before the next look at the clock. They
+    /// share a word, as a second counter would cost `free` a tenth of its time.
+    counts: AtomicU32,
     /// What to add to the room to get the blocks that have been popped less those that have been pushed.
     balance: AtomicIsize,
     /// The room that it gets each time that it is filled or emptied.
@@ -23,7 +29,7 @@ pub struct Bin {
     /// For arrays: counts the times that it is filled or emptied, round and round.
     pub slow_paths: Cell<u8>,
     /// The room at the last sweep.
-    swept_room: Cell<i16>,
+    swept_room: Cell<u16>,
 }
 
 impl Bin {
@@ -31,7 +37,8 @@ impl Bin {
     pub fn pop(&self) -> Option<Block> {
         let block = self.head.get()?;
         self.head.set(block.next());
-        self.room.store(self.room.load(Relaxed) + 1, Relaxed);
+        self.counts.store(self.counts.load(Relaxed) + ROOM, Relaxed);
+        debug_assert!(self.counts.load(Relaxed) & SIGNS == 0);
         Some(block)
     }
 
@@ -39,19 +46,38 @@ impl Bin {
     #[inline(always)]
     #[must_use]
     pub fn push(&self, block: Block) -> bool {
-        let head = self.head.get();
-        if Block::address_of(head) == block.address() {
+        self.push_for(block, ROOM)
+    }
+
+    /// The same, and false too if it is time to look at the clock.
+    #[inline(always)]
+    #[must_use]
+    pub fn push_and_count_down(&self, block: Block) -> bool {
+        self.push_for(block, ROOM + COUNTDOWN)
+    }
+
+    #[inline(always)]
+    fn push_for(&self, block: Block, price: u32) -> bool {
+        let (head, counts) = (self.head.get(), self.counts.load(Relaxed).wrapping_sub(price));
+        if Block::address_of(head) == block.address() || counts & SIGNS != 0 {
             return false;
         }
-        // The decrement is the test as well.
-        let room = self.room.load(Relaxed) - 1;
-        if room < 0 {
-            return false;
-        }
-        self.room.store(room, Relaxed);
+        self.counts.store(counts, Relaxed);
         block.set_next(head);
         self.head.set(Some(block));
         true
+    }
+
+    /// Starts the countdown again if it has ended, and says whether it had.
+    #[inline]
+    pub fn rewind(&self, frees: u8) -> bool {
+        let counts = self.counts.load(Relaxed);
+        (counts < COUNTDOWN).then(|| self.counts.store(counts + u32::from(frees) * COUNTDOWN, Relaxed)).is_some()
+    }
+
+    #[inline]
+    fn room(&self) -> u16 {
+        self.counts.load(Relaxed) as u16
     }
 
     /// Stops the program if the block is the last one that was pushed.
@@ -62,7 +88,7 @@ impl Bin {
 
     /// The blocks that have been allocated from it, less those that have been freed to it. Any thread may ask.
     pub fn net_blocks(&self) -> isize {
-        self.balance.load(Relaxed) + self.room.load(Relaxed)
+        self.balance.load(Relaxed) + self.room() as isize
     }
 
     #[inline]
@@ -73,16 +99,15 @@ impl Bin {
     /// Swaps the contents for another chain, and returns the old chain.
     #[inline]
     pub fn replace(&self, chain: Option<Block>) -> Option<Block> {
-        let room = self.limit.get() as isize;
-        self.add_to_balance(self.room.load(Relaxed) - room);
-        self.room.store(room, Relaxed);
+        let (old, new) = (self.room(), self.limit.get());
+        self.add_to_balance(old as isize - new as isize);
+        self.counts.store(self.counts.load(Relaxed) - u32::from(old) + u32::from(new), Relaxed);
         self.head.replace(chain)
     }
 
     /// Whether the bin has blocks, and looks as it did when this was last asked.
     pub fn seems_unused(&self) -> bool {
-        let room = self.room.load(Relaxed) as i16;
-        self.swept_room.replace(room) == room && self.head.get().is_some()
+        self.swept_room.replace(self.room()) == self.room() && self.head.get().is_some()
     }
 }
 

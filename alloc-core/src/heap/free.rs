@@ -49,7 +49,7 @@ pub unsafe fn free_with(pointer: *mut u8, pool_freed: PoolFreed) {
 unsafe fn free_tagged(address: usize, tag: usize, pool_freed: PoolFreed) {
     // SAFETY: such a tag is the address of the bin for a small block that nothing holds.
     unsafe {
-        if Bins::current().are_named_by(tag) {
+        if Bins::for_free().are_named_by(tag) {
             free_own(&*ptr::with_exposed_provenance(tag), address)
         } else {
             crate::os::unlikely();
@@ -64,7 +64,7 @@ unsafe fn free_tagged(address: usize, tag: usize, pool_freed: PoolFreed) {
 unsafe fn free_own(bin: &Bin, address: usize) {
     // SAFETY: the caller's promise.
     let block = unsafe { Block::at(address) };
-    if !(Bins::current().count_down() && bin.push(block)) {
+    if !bin.push_and_count_down(block) {
         free_own_slowly(block, bin);
     }
 }
@@ -86,7 +86,7 @@ pub unsafe fn free_sized(pointer: *mut u8, size: usize) {
     let address = pointer.expose_provenance();
     let tag = map::tag(address);
     if size <= MAX_SMALL {
-        let bin = Bins::current().for_size(size);
+        let bin = Bins::for_free().for_size(size);
         if ptr::from_ref(bin).addr() == tag {
             // SAFETY: the tag says that it is a small block of this heap's that nothing holds.
             return unsafe { free_own(bin, address) };

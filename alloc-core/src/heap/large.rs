@@ -169,7 +169,7 @@ pub fn free(span: &'static Span) {
         return give_up(span);
     };
     usage::count_large_in(heap, -bytes);
-    heap.restart_countdown();
+    heap.lookout.restart();
     let now = clock::coarse();
     let is_granted = heap.backing.put_large(span, now);
     if is_granted == Some(false) {
@@ -183,7 +183,7 @@ pub fn free(span: &'static Span) {
 
 /// Gives the store, or the holder, a large block that has been examined and is no longer counted as in use.
 pub fn give_up(span: &'static Span) {
-    ThreadHeap::current().map(ThreadHeap::restart_countdown);
+    ThreadHeap::current().inspect(|heap| heap.lookout.restart());
     if span.is_held() {
         return pass_to_holder(span, span.extent());
     }

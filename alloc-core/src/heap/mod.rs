@@ -20,6 +20,7 @@ pub mod held;
 mod inbox;
 mod large;
 mod lending;
+mod lookout;
 mod outbox;
 mod reclaim;
 mod resize;

@@ -88,7 +88,7 @@ pub fn before_growth(own: &ThreadHeap, request: &Request, tag: Option<Tag>) -> O
         // One short class takes another's spans as they are, and would only have to fault their pages in again.
         let is_for_short_class = tag.is_some_and(|tag| tag.class() < SHORT_CLASSES);
         if own.backing.mark_stale_classes(if is_for_short_class { SHORT_CLASSES } else { 0 }) {
-            own.restart_countdown();
+            own.lookout.restart();
             decay::hasten();
         }
     }

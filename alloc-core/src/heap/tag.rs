@@ -49,7 +49,7 @@ impl Tag {
 
     #[inline]
     pub fn class(self) -> usize {
-        let class = (self.0.get() % HEAP_ALIGNMENT - Bins::FIRST_OFFSET) / size_of::<Bin>();
+        let class = self.0.get() % HEAP_ALIGNMENT / size_of::<Bin>();
         // SAFETY: a tag is the address of a bin.
         unsafe { core::hint::assert_unchecked(class < CLASS_COUNT) };
         class

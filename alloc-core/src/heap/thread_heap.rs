@@ -5,6 +5,7 @@ use super::backing::{Backing, Eviction};
 use super::bin::Bin;
 use super::block::Block;
 use super::classes::{CLASS_COUNT, CLASSES, SHORT_CLASSES, class_of};
+use super::lookout::{self, Lookout};
 use super::outbox::Outbox;
 use super::span_lists::Refill;
 use super::tag::Tag;
@@ -22,22 +23,25 @@ use core::sync::atomic::Ordering::Relaxed;
 
 #[repr(C)]
 pub struct Bins {
-    /// The frees until the next look at the clock.
-    countdown: Cell<isize>,
     by_class: [Bin; CLASS_COUNT],
 }
 
 const _: () = assert!(size_of::<Bins>() <= size_of::<NoHeap>() && align_of::<Bins>() <= align_of::<NoHeap>());
 
 impl Bins {
-    pub const FIRST_OFFSET: usize = core::mem::offset_of!(Bins, by_class);
-
     /// In a thread that has no heap these are all empty, and no tag names them, so both fast paths
     /// fall through without a test of their own, and without a write.
     #[inline(always)]
     pub fn current() -> &'static Bins {
         // SAFETY: the word is the address of a heap, which lives for good, or of zeros, which are empty bins.
         unsafe { &*ptr::with_exposed_provenance(Word::Heap.get()) }
+    }
+
+    /// The same for `free`. They are those of no heap while its [`Lookout`] counts every call.
+    #[inline(always)]
+    pub fn for_free() -> &'static Bins {
+        // SAFETY: as above.
+        unsafe { &*ptr::with_exposed_provenance(Word::HeapForFree.get()) }
     }
 
     #[inline(always)]
@@ -55,13 +59,6 @@ impl Bins {
     pub fn are_named_by(&self, tag: usize) -> bool {
         tag.wrapping_sub(ptr::from_ref(self).addr()) < size_of::<Self>()
     }
-
-    /// Counts a `free`. False if it is time to look at the clock.
-    #[inline(always)]
-    pub fn count_down(&self) -> bool {
-        self.countdown.set(self.countdown.get() - 1);
-        self.countdown.get() >= 0
-    }
 }
 
 /// All zeros is a new heap. One thread owns it at a time; others use only its backing, its links and its atomics.
@@ -69,9 +66,7 @@ impl Bins {
 pub struct ThreadHeap {
     bins: Bins,
     allowance: Allowance,
-    /// The coarse time of the last look at the clock, and the number of frees before that one.
-    looked_at: Cell<u64>,
-    countdown_start: Cell<isize>,
+    pub(super) lookout: Lookout,
     swept_at: Cell<u64>,
     /// The bytes of large blocks, and of other heaps' small ones, that the thread has allocated less those that it has
     /// freed. Plain loads and stores, which only statistics read.
@@ -110,6 +105,7 @@ impl ThreadHeap {
 
     pub fn set_current(heap: Option<&'static Self>) {
         Word::Heap.set(heap.map_or(ptr::from_ref(&NO_HEAP).expose_provenance(), |heap| ptr::from_ref(heap).addr()));
+        lookout::close_fast_path();
     }
 
     #[inline]
@@ -248,13 +244,14 @@ impl ThreadHeap {
         self.backing.begin_span(taken.span, self.tag(class))
     }
 
-    /// The rest of a `free` of this heap's own block, which has been counted: its bin is full, or the clock is to be read.
+    /// The rest of a `free` of this heap's own block: its bin is full, or the clock is to be read.
     #[inline]
     pub fn free_own_slowly(&self, block: Block, class: usize) {
-        if !self.bins.by_class[class].push(block) {
+        let bin = &self.bins.by_class[class];
+        if !bin.push(block) {
             self.overflow(block, class);
         }
-        if self.bins.countdown.get() < 0 {
+        if bin.rewind(lookout::LONGEST_COUNTDOWN) || !self.lookout.count_down() {
             self.look_at_clock();
         }
     }
@@ -286,32 +283,28 @@ impl ThreadHeap {
     /// Frees any block that nothing holds.
     #[inline]
     pub fn free(&self, block: Block, tag: Tag) {
-        let has_time = self.bins.count_down();
-        if ptr::eq(tag.owner(), self) {
-            if !(has_time && self.bins.by_class[tag.class()].push(block)) {
-                super::free::free_own_slowly(block, &self.bins.by_class[tag.class()]);
-            }
-            return;
+        let class = tag.class();
+        if !ptr::eq(tag.owner(), self) {
+            self.remote_balance.store(self.remote_balance.load(Relaxed) - CLASSES[class].size as isize, Relaxed);
+            self.outbox.add(block, tag);
+        } else if !self.bins.by_class[class].push(block) {
+            return super::free::free_own_slowly(block, &self.bins.by_class[class]);
         }
-        let bytes = CLASSES[tag.class()].size as isize;
-        self.remote_balance.store(self.remote_balance.load(Relaxed) - bytes, Relaxed);
-        self.outbox.add(block, tag);
-        if !has_time {
+        if !self.lookout.count_down() {
             self.look_at_clock();
         }
     }
 
-    /// Makes a round of decay if one is due. A thread that frees fast looks once in many frees, and a slow one each time.
-    /// Hooks may run here and may give the thread another heap, so this is the last thing that a `free` does.
+    /// Makes a round of decay if one is due. Hooks may run here and may give the thread another heap, so this is the last
+    /// thing that a `free` does.
     #[cold]
     #[inline(never)]
     fn look_at_clock(&self) {
-        const LONGEST_COUNTDOWN: isize = 255;
         let now = clock::coarse();
-        let is_fast = self.looked_at.replace(now) == now;
-        self.countdown_start.set(if is_fast { LONGEST_COUNTDOWN.min(self.countdown_start.get() * 4 + 3) } else { 0 });
-        self.bins.countdown.set(self.countdown_start.get());
-        if !is_fast && decay::is_running() && now.saturating_sub(self.swept_at.get()) >= decay::period() {
+        if self.lookout.note_look(now)
+            && decay::is_running()
+            && now.saturating_sub(self.swept_at.get()) >= decay::period()
+        {
             self.swept_at.set(now);
             // The bins that are busy now win their limits back.
             self.backing
@@ -322,13 +315,6 @@ impl ThreadHeap {
         if decay::is_due(now) {
             release::tidy_in_small_free();
         }
-    }
-
-    /// Has the next small `free` look at the clock, as there is now much that will decay.
-    #[inline]
-    pub fn restart_countdown(&self) {
-        self.countdown_start.set(0);
-        self.bins.countdown.set(0);
     }
 
     /// Treats the blocks in a class's inbox as if this thread had just freed them.

@@ -5,11 +5,13 @@
 
 use core::arch::{asm, global_asm};
 
-/// Each word but the first starts at zero.
+/// The first two start at [`NO_HEAP`], and the others at zero.
 #[derive(Clone, Copy)]
 pub enum Word {
-    /// The address of the thread's heap. It starts at [`NO_HEAP`].
+    /// The address of the thread's heap.
     Heap,
+    /// The same while `free` may take its fast path.
+    HeapForFree,
     /// Why the thread has no heap.
     Heapless,
     /// The lease slot to try first.
@@ -46,8 +48,8 @@ global_asm!(
     concat!(".type ", symbol!(), ",@tls_object"),
     concat!(".size ", symbol!(), ",{size}"),
     ".balign 8",
-    concat!(symbol!(), ": .quad {no_heap}"),
-    ".zero {size} - 8",
+    concat!(symbol!(), ": .quad {no_heap}, {no_heap}"),
+    ".zero {size} - 16",
     ".popsection",
     no_heap = sym NO_HEAP,
     size = const 8 * (Word::BackendDepth as usize + 1),
