@@ -5,12 +5,16 @@
 
 use super::bin::Bin;
 use super::classes::{CLASS_COUNT, CLASSES, SHORT_CLASSES};
+use super::heap_pool::Links;
 use super::span_lists::Stock;
 use super::stagger;
-use crate::os::{KIB, SLICE};
+use crate::os::{KIB, MIB, SLICE};
 use core::cell::Cell;
 
 const MOST_EARNED: usize = 512 * KIB;
+/// A solver's work arrays need a span for each of their sizes. A thread that has a core may earn this by them, which takes
+/// a quarter of a million slow calls.
+const MOST_EARNED_BY_ARRAYS: usize = 2 * MIB;
 
 /// Only its thread uses it. All zeros is none.
 pub struct Allowance {
@@ -27,8 +31,8 @@ impl Allowance {
     }
 
     #[inline]
-    fn earn(&self, bytes: usize) {
-        let reward = bytes.min(MOST_EARNED - self.earned.get());
+    fn earn(&self, bytes: usize, most: usize) {
+        let reward = bytes.min(most.saturating_sub(self.earned.get()));
         self.earned.set(self.earned.get() + reward);
         self.add(reward);
     }
@@ -36,11 +40,11 @@ impl Allowance {
     /// For a bin that is being filled or emptied: doubles its limit, as far as its class and the allowance go. A bin of
     /// arrays then needs [`fit_limit`](Self::fit_limit).
     #[inline]
-    pub fn raise_limit(&self, bin: &Bin, class: usize, is_early_heap: bool) {
+    pub fn raise_limit(&self, bin: &Bin, class: usize, heap: &Links) {
         let (layout, limit) = (&CLASSES[class], bin.limit.get());
         let wanted = layout.max_bin_limit.min(limit + limit.max(layout.blocks_in_page));
         if class < SHORT_CLASSES {
-            self.earn(64);
+            self.earn(64, MOST_EARNED);
             if wanted > limit {
                 let budget = self.unspent.get() + cost_of(class, limit);
                 bin.limit.set((budget / layout.size as usize + 1).min(wanted.into()) as u16);
@@ -48,11 +52,13 @@ impl Allowance {
             }
             return;
         }
-        self.earn(8);
         bin.slow_paths.set(bin.slow_paths.get().wrapping_add(1));
         // Arrays have many classes, and each spare block is pages, so only a busy bin gets any.
         let is_busy = bin.slow_paths.get() == 0;
-        if (is_busy || (limit == 0 && is_early_heap && self.unspent.get() >= SLICE)) && !stagger::is_shunned(class) {
+        if is_busy {
+            self.earn(2 * KIB, if heap.has_core() { MOST_EARNED_BY_ARRAYS } else { MOST_EARNED });
+        }
+        if (is_busy || (limit == 0 && heap.is_early() && self.unspent.get() >= SLICE)) && !stagger::is_shunned(class) {
             bin.limit.set(wanted);
         }
     }
@@ -64,7 +70,7 @@ impl Allowance {
     /// threads may free them instead, so only a few threads for each core get such a bin for nothing.
     pub fn fit_limit(&self, bin: &Bin, class: usize, stock: Stock, has_core: bool) {
         let in_use = stock.used_bytes(class) / CLASSES[class].size as usize;
-        let unpaid_limit = if has_core { in_use / 8 } else { 0 };
+        let unpaid_limit = if has_core { (in_use / 8).min(CLASSES[class].inbox_limit as usize / 4) } else { 0 };
         self.refund(class);
         if usize::from(bin.limit.get()) > unpaid_limit {
             match (self.unspent.get().checked_sub(stock.bytes()), u8::try_from(stock.bytes() / SLICE)) {

@@ -80,6 +80,11 @@ impl Bin {
         self.counts.load(Relaxed) as u16
     }
 
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.head.get().is_none()
+    }
+
     /// Stops the program if the block is the last one that was pushed.
     #[inline]
     pub fn refuse_repeat(&self, block: Block) {
@@ -107,7 +112,7 @@ impl Bin {
 
     /// Whether the bin has blocks, and looks as it did when this was last asked.
     pub fn seems_unused(&self) -> bool {
-        self.swept_room.replace(self.room()) == self.room() && self.head.get().is_some()
+        self.swept_room.replace(self.room()) == self.room() && !self.is_empty()
     }
 }
 

@@ -143,15 +143,15 @@ const fn describe(size: usize, stagger: usize) -> Class {
         length += SLICE;
     }
     assert!(best / size <= MAX_BLOCKS && size.is_multiple_of(MIN_ALIGNMENT) && size < 128 * KIB);
-    let max_bin_limit = clamp(if size < PAGE { 128 } else { 64 } * KIB / size, 4, 4096);
+    let few = clamp(if size < PAGE { 128 } else { 64 } * KIB / size, 4, 4096);
     Class {
         size: size as u32,
         reciprocal: ((1 << 32) / size + 1) as u32,
         full_span_length: best as u32,
         stagger: stagger as u16,
-        max_bin_limit,
+        max_bin_limit: if few < 16 { 16 } else { few },
         batch: clamp(32 * KIB / size, 1, 128),
-        inbox_limit: 4 * max_bin_limit,
+        inbox_limit: 4 * few,
         blocks_in_page: clamp(PAGE / size, 1, usize::MAX),
     }
 }

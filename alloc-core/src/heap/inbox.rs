@@ -47,6 +47,12 @@ impl Inbox {
         self.0.load(Relaxed) == 0
     }
 
+    /// Relaxed, as above.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.0.load(Relaxed) / ADDRESS_LIMIT
+    }
+
     /// The first block, and how many there are.
     #[inline]
     pub fn take(&self) -> Option<(Block, usize)> {

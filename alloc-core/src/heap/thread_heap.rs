@@ -9,7 +9,7 @@ use super::lookout::{self, Lookout};
 use super::outbox::Outbox;
 use super::span_lists::Refill;
 use super::tag::Tag;
-use super::{heap_pool, reclaim, stagger};
+use super::{heap_pool, lending, reclaim, stagger};
 use crate::os::numa::Node;
 use crate::os::tls::{NO_HEAP, NoHeap, Word};
 use crate::os::{SLICE, clock, meta, pages};
@@ -136,6 +136,12 @@ impl ThreadHeap {
         if self.raise_limit(class) {
             self.fit_limit(class);
         }
+        if class >= SHORT_CLASSES
+            && bin.limit.get() == 0
+            && let Some(first) = lending::from_bins(&self.bins, class)
+        {
+            return Some(Refill { first, is_zeroed: false });
+        }
         bin.was_refilled.set(true);
         let wanted = usize::from((bin.limit.get() / 2).max(CLASSES[class].blocks_in_page));
         let longest_chain = if class < SHORT_CLASSES { 8 * wanted } else { 4 * usize::from(bin.limit.get()) };
@@ -168,7 +174,7 @@ impl ThreadHeap {
     #[inline]
     fn raise_limit(&self, class: usize) -> bool {
         let (bin, before) = (&self.bins.by_class[class], self.bins.by_class[class].limit.get());
-        self.allowance.raise_limit(bin, class, self.links.is_early());
+        self.allowance.raise_limit(bin, class, &self.links);
         bin.limit.get() > before
     }
 

@@ -245,9 +245,9 @@ pub(super) fn extend(span: &'static Span, length: usize) -> Option<()> {
         let mapping = is_vacant.then(|| map_from(mapped_end, addition.end - mapped_end).ok())??;
         store = adopt(mapping)?;
     }
-    let dirty = search::is_free(addition, &request).then(|| store.extend_large(span, addition))?;
+    let [dirty, hole] = search::is_free(addition, &request).then(|| store.extend_large(span, addition))?;
     drop(store);
     take::undo_leftovers(span, addition);
-    take::choose_page_size(addition, dirty, &request);
+    take::choose_page_size(addition, dirty, hole, &request);
     Some(())
 }

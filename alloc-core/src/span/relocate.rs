@@ -20,7 +20,7 @@ pub fn grow_large(span: &'static Span, length: usize, alignment: usize) -> Optio
     let left_mapped = move_pages(source, mapping.start);
     huge_pages::follow(source, mapping.start);
     let addition = Extent { start: mapping.start + source.len(), ..mapping };
-    take::choose_page_size(addition, Extent::default(), &grow::growth_of(span, length));
+    take::choose_page_size(addition, Extent::default(), Extent::default(), &grow::growth_of(span, length));
 
     let mut store = store::lock();
     store.mapped_bytes -= source.len() - left_mapped;

@@ -96,6 +96,8 @@ pub struct Taken {
     pub span: &'static Span,
     /// Outside this range it is all zeros.
     pub dirty: Extent,
+    /// The longest untouched part that does not reach its end.
+    pub(super) hole: Extent,
     /// How much free memory has become resident with it, as the rest of a huge page.
     pub bytes_ahead: usize,
     pub(super) is_new_mapping: bool,
@@ -163,13 +165,15 @@ impl Store {
     pub(super) fn cut(&mut self, range: Extent) -> Taken {
         let (mut dirty, mut held, mut leftovers, mut reusable) = (None, false, Leftovers::None, None);
         let node = map::span_at(range.start).map(|first| first.node.get()).unwrap_or_default();
-        let mut address = range.start;
+        let (mut address, mut hole) = (range.start, Extent::default());
         while address < range.end {
             let source = map::span_at(address).expect("the range is free");
             debug_assert!(source.state().is_free());
             let (whole, part) = (source.extent(), range.clip(source.extent()));
             if source.state() != State::Clean {
                 dirty = Some(part.hull(dirty.unwrap_or(part)));
+            } else if part.end < range.end && part.len() > hole.len() {
+                hole = part;
             }
             held |= source.state() == State::LargeOnly || source.is_held();
             leftovers = leftovers.max(source.leftovers.get());
@@ -191,7 +195,8 @@ impl Store {
         span.leftovers.set(leftovers);
         span.node.set(node);
         span.history.set(History::default());
-        Taken { span, dirty: dirty.unwrap_or(Extent::at(range.start, 0)), bytes_ahead: 0, is_new_mapping: false }
+        let dirty = dirty.unwrap_or(Extent::at(range.start, 0));
+        Taken { span, dirty, hole, bytes_ahead: 0, is_new_mapping: false }
     }
 
     /// Leaves the rest of `source` free. The longer side keeps the descriptor, and so its map entries.
@@ -239,9 +244,9 @@ impl Store {
         front
     }
 
-    /// Adds the free range behind a large block to it, and returns the part of that which may not be zeros.
-    pub(super) fn extend_large(&mut self, span: &'static Span, addition: Extent) -> Extent {
-        let Taken { span: taken, dirty, .. } = self.cut_to_use(addition);
+    /// Adds the free range behind a large block to it, and returns its `dirty` part and its `hole`, as in [`Taken`].
+    pub(super) fn extend_large(&mut self, span: &'static Span, addition: Extent) -> [Extent; 2] {
+        let Taken { span: taken, dirty, hole, .. } = self.cut_to_use(addition);
         span.set_held(span.is_held() || taken.is_held());
         span.set_extent(span.extent().hull(addition));
         span.leftovers.set(span.leftovers.get().max(taken.leftovers.get()));
@@ -249,7 +254,7 @@ impl Store {
         span.update_history(|history| history.was_huge |= span.len() >= HUGE);
         map::point(addition, Some(span));
         self.recycle(taken);
-        dirty
+        [dirty, hole]
     }
 
     /// Takes back a span in which no block is in use, as free memory to be kept for a while.

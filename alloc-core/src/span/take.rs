@@ -58,7 +58,7 @@ pub(super) fn prepare(taken: Taken, request: &Request) -> Taken {
         taken.span.leftovers.set(Leftovers::Anything);
     }
     undo_leftovers(taken.span, range);
-    Taken { bytes_ahead: choose_page_size(range, taken.dirty, request), ..taken }
+    Taken { bytes_ahead: choose_page_size(range, taken.dirty, taken.hole, request), ..taken }
 }
 
 /// glibc gives a huge block a mapping of its own, so nothing that a program sets on such pages reaches another block.
@@ -96,15 +96,19 @@ fn is_among_dense_spans(range: Extent, dirty: Extent, request: &Request) -> bool
     is_dense || is_little_slack(before + request.slack, HUGE_PAGE)
 }
 
-/// Asks for the huge pages that start in the untouched end of a range that has just been handed out. Returns how
-/// far they reach beyond it.
-pub(super) fn choose_page_size(range: Extent, dirty: Extent, request: &Request) -> usize {
+/// Asks for the huge pages that start in the untouched end of a range that has just been handed out, and for those within
+/// its `hole`, which lost their advice when they went back. Returns how far they reach beyond the range.
+pub(super) fn choose_page_size(range: Extent, dirty: Extent, hole: Extent, request: &Request) -> usize {
     if huge_pages::advise_by_rule(range) || !is_among_dense_spans(range, dirty, request) {
         return 0;
     }
     // One thread's touch would place what many threads are to share.
     if request.placement == Placement::Unplaced && request.length < HUGE {
         return 0;
+    }
+    let in_hole = Extent { start: hole.start.next_multiple_of(HUGE_PAGE), end: hole.end & !(HUGE_PAGE - 1) };
+    if !in_hole.is_empty() {
+        huge_pages::advise_on_credit(in_hole);
     }
     let start = if dirty.is_empty() { range.start } else { dirty.end }.next_multiple_of(HUGE_PAGE);
     let rest = Extent { start: range.end, end: range.end.next_multiple_of(HUGE_PAGE) };

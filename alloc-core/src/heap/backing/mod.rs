@@ -8,7 +8,7 @@ mod purging;
 mod reclassing;
 
 use super::block::Block;
-use super::classes::CLASS_COUNT;
+use super::classes::{CLASS_COUNT, CLASSES};
 use super::inbox::Inbox;
 use super::shelf::Shelf;
 use super::span_cache::{self, SpanCache};
@@ -260,8 +260,13 @@ impl Backing {
         spans.visits += 1;
         spans.cache.absorb(&self.shelf);
         let kept_before = spans.cache.bytes();
-        for class in self.classes_in_use() {
-            spans.take_back(tag(class), self.inbox(class).take().map(|(first, _)| first));
+        let is_thorough = matches!(eviction, Eviction::Old | Eviction::All);
+        for class in self.classes_in_use().filter(|&class| !self.inbox(class).is_empty()) {
+            // Each block costs a cache miss, and a few among many that are in use are unlikely to empty a span.
+            let mail_bytes = self.inbox(class).len() * CLASSES[class].size as usize;
+            if is_thorough || mail_bytes >= spans.lists.stock(class).used_bytes(class) / 4 {
+                spans.take_back(tag(class), self.inbox(class).take().map(|(first, _)| first));
+            }
         }
         // Spans that have come empty only now were never the thread's working memory.
         let eviction = if kept_before == 0 { Eviction::All } else { eviction };
