@@ -127,7 +127,11 @@ fn take_from_store(heap: Option<&ThreadHeap>, fit: Fit, outlook: Outlook) -> Opt
         length,
         alignment: alignment.max(SLICE),
         // A block that grows would else be copied from one tight gap to the next.
-        room: if outlook == Outlook::Growing && length <= span_cache::MAX_LENGTH { length } else { 0 },
+        room: if outlook == Outlook::Growing && length <= span_cache::MAX_LENGTH {
+            (length / 4).next_multiple_of(SLICE)
+        } else {
+            0
+        },
         purpose: Purpose::Large,
         node: numa::observe(),
         placement: if recycle::arrives_unplaced(length) { Placement::Unplaced } else { Placement::Local },
@@ -141,6 +145,7 @@ fn take_from_store(heap: Option<&ThreadHeap>, fit: Fit, outlook: Outlook) -> Opt
         Some((taken, start))
     })?;
     usage::count_large(fit.place(span, start));
+    span.update_history(|history| history.has_grown = outlook == Outlook::Growing);
     Some(New { span, dirty })
 }
 
@@ -163,7 +168,10 @@ pub fn take_for_pool(length: usize, alignment: usize) -> Option<Taken> {
 pub fn free(span: &'static Span) {
     let bytes = span.payload().len() as isize;
     recycle::examine(span);
-    let is_cacheable = span.len() <= span_cache::MAX_LENGTH && !span.is_held() && !span.history.get().goes_back;
+    // The next block that grows will look in the store, where this span can merge into room for it.
+    let history = span.history.get();
+    let is_cacheable =
+        span.len() <= span_cache::MAX_LENGTH && !(span.is_held() || history.goes_back || history.has_grown);
     let Some(heap) = ThreadHeap::current().filter(|heap| is_cacheable && heap.node() == span.node.get()) else {
         usage::count_large(-bytes);
         return give_up(span);

@@ -25,6 +25,14 @@ struct Parcel {
     batch: Cell<u16>,
 }
 
+impl Parcel {
+    #[inline(always)]
+    fn push(&self, block: Block) {
+        block.set_next(self.first.replace(Some(block)));
+        self.room.set(self.room.get() - 1);
+    }
+}
+
 /// All zeros is an empty outbox.
 pub struct Outbox {
     parcels_begun: Cell<usize>,
@@ -34,6 +42,15 @@ pub struct Outbox {
 }
 
 impl Outbox {
+    /// The part of [`add`](Self::add) that neither begins a parcel nor sends one. False if that will not do.
+    #[inline(always)]
+    #[must_use]
+    pub fn try_add(&self, block: Block, addressee: Tag) -> bool {
+        let parcel = &self.parcels[addressee.hash() % PARCELS];
+        let is_open = parcel.addressee.get() == Some(addressee) && parcel.room.get() > 1;
+        (is_open && parcel.first.get() != Some(block)).then(|| parcel.push(block)).is_some()
+    }
+
     /// No lock may be held.
     #[inline]
     pub fn add(&self, block: Block, addressee: Tag) {
@@ -42,14 +59,13 @@ impl Outbox {
             self.begin(parcel, block, addressee);
         }
         refuse_repeat(parcel.first.get(), block);
-        block.set_next(parcel.first.replace(Some(block)));
-        parcel.room.set(parcel.room.get() - 1);
+        parcel.push(block);
         if parcel.room.get() == 0 {
             self.send(parcel);
         }
     }
 
-    #[inline(never)]
+    #[inline]
     fn begin(&self, parcel: &Parcel, block: Block, addressee: Tag) {
         self.send(parcel);
         addressee.inbox().refuse_repeat(block);

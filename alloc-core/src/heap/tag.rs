@@ -14,6 +14,7 @@ const HEAP_ALIGNMENT: usize = align_of::<ThreadHeap>();
 const _: () = assert!(size_of::<Bins>() <= HEAP_ALIGNMENT);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
 pub struct Tag(NonZeroUsize);
 
 impl Tag {

@@ -286,16 +286,23 @@ impl ThreadHeap {
         }
     }
 
-    /// Frees any block that nothing holds.
-    #[inline]
+    /// Frees any block that nothing holds. The usual cases call nothing, and so save no register.
+    #[inline(always)]
     pub fn free(&self, block: Block, tag: Tag) {
-        let class = tag.class();
         if !ptr::eq(tag.owner(), self) {
-            self.remote_balance.store(self.remote_balance.load(Relaxed) - CLASSES[class].size as isize, Relaxed);
-            self.outbox.add(block, tag);
-        } else if !self.bins.by_class[class].push(block) {
-            return super::free::free_own_slowly(block, &self.bins.by_class[class]);
+            self.remote_balance.store(self.remote_balance.load(Relaxed) - CLASSES[tag.class()].size as isize, Relaxed);
+            if !(self.lookout.count_down() && self.outbox.try_add(block, tag)) {
+                self.free_remote_slowly(block, tag);
+            }
+        } else if !(self.lookout.count_down() && self.bins.by_class[tag.class()].push(block)) {
+            super::free::free_own_slowly(block, &self.bins.by_class[tag.class()]);
         }
+    }
+
+    /// The C ABI says that it cannot unwind, which lets its caller jump to it.
+    #[inline(never)]
+    extern "C" fn free_remote_slowly(&self, block: Block, tag: Tag) {
+        self.outbox.add(block, tag);
         if !self.lookout.count_down() {
             self.look_at_clock();
         }

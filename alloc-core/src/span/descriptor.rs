@@ -76,6 +76,8 @@ pub struct History {
     pub may_be_sparse: bool,
     /// The block is, or was part of, one of [`HUGE`](super::HUGE) bytes or more.
     pub was_huge: bool,
+    /// `realloc` has moved the block here, or has made its span longer.
+    pub has_grown: bool,
     /// They are not worth keeping once the block is free and unregistered.
     pub goes_back: bool,
 }

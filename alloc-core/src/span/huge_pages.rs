@@ -13,7 +13,8 @@ use crate::os::limits::{self, HugePages};
 use crate::os::order::{Rank, Ranked};
 use crate::os::pages::{self, HUGE_PAGE};
 use crate::os::settings::HUGE_PAGES;
-use crate::os::{Extent, GIB, Isolated, KIB, Lock, MIB, SLICE, fork, touched};
+use crate::os::{Extent, GIB, Isolated, KIB, Lock, MIB, SLICE, clock, fork, touched};
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 /// A page's record in the address map has these two flags, and its debt in samples.
@@ -179,8 +180,34 @@ pub fn advise_before_filling(range: Extent) {
     }
 }
 
+/// The huge pages of which a thread has the start, and is still finding out whether to advise them. Each is in the place
+/// of its number. Relaxed: one that is missed only gets small pages.
+static UNDECIDED: Isolated<[AtomicUsize; 8]> = Isolated([const { AtomicUsize::new(0) }; _]);
+
+fn place_among_undecided(page: usize) -> &'static AtomicUsize {
+    &UNDECIDED[page / HUGE_PAGE % UNDECIDED.len()]
+}
+
+/// For untouched memory that has just been handed out. If this thread touched it before another's advice had come, the
+/// whole huge page would be small ones, which costs far more than a short wait. No lock may be held.
+pub(super) fn await_decision(address: usize) {
+    const NAPS: usize = 4;
+    let page = address & !(HUGE_PAGE - 1);
+    for _ in (0..NAPS).take_while(|_| place_among_undecided(page).load(Relaxed) == page) {
+        clock::sleep(clock::MILLISECOND / 100);
+    }
+}
+
 /// Asks for as many of these whole, untouched huge pages as the credit allows, and returns those.
 pub(super) fn advise_on_credit(wanted: Extent) -> Extent {
+    let last = wanted.end - HUGE_PAGE;
+    place_among_undecided(last).store(last, Relaxed);
+    let granted = borrow_and_advise(wanted);
+    _ = place_among_undecided(last).compare_exchange(last, 0, Relaxed, Relaxed);
+    granted
+}
+
+fn borrow_and_advise(wanted: Extent) -> Extent {
     let nothing = Extent::at(wanted.start, 0);
     let mut ledger = LEDGER.lock();
     if ledger.is_discouraged || ledger.system == Some(HugePages::Never) {

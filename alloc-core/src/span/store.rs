@@ -251,7 +251,8 @@ impl Store {
         span.set_extent(span.extent().hull(addition));
         span.leftovers.set(span.leftovers.get().max(taken.leftovers.get()));
         span.inherited.set(span.inherited.get() + taken.inherited.take());
-        span.update_history(|history| history.was_huge |= span.len() >= HUGE);
+        let history = span.history.get();
+        span.history.set(History { was_huge: history.was_huge || span.len() >= HUGE, has_grown: true, ..history });
         map::point(addition, Some(span));
         self.recycle(taken);
         [dirty, hole]

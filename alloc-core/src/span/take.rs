@@ -99,6 +99,9 @@ fn is_among_dense_spans(range: Extent, dirty: Extent, request: &Request) -> bool
 /// Asks for the huge pages that start in the untouched end of a range that has just been handed out, and for those within
 /// its `hole`, which lost their advice when they went back. Returns how far they reach beyond the range.
 pub(super) fn choose_page_size(range: Extent, dirty: Extent, hole: Extent, request: &Request) -> usize {
+    if dirty.is_empty() {
+        huge_pages::await_decision(range.start);
+    }
     if huge_pages::advise_by_rule(range) || !is_among_dense_spans(range, dirty, request) {
         return 0;
     }
