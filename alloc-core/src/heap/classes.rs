@@ -150,7 +150,7 @@ const fn describe(size: usize, stagger: usize) -> Class {
         full_span_length: best as u32,
         stagger: stagger as u16,
         max_bin_limit: if few < 16 { 16 } else { few },
-        batch: clamp(32 * KIB / size, 1, 128),
+        batch: clamp(if size < PAGE { 8 } else { 32 } * KIB / size, 1, 128),
         inbox_limit: 4 * few,
         blocks_in_page: clamp(PAGE / size, 1, usize::MAX),
     }

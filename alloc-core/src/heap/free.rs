@@ -3,9 +3,9 @@
 use super::backing::Backing;
 use super::bin::Bin;
 use super::block::Block;
-use super::classes::{CLASSES, MAX_SMALL};
+use super::classes::{CLASSES, MAX_SMALL, class_of};
 use super::tag::Tag;
-use super::thread_heap::{Bins, ThreadHeap};
+use super::thread_heap::ThreadHeap;
 use super::{checked, heap_pool, large, usage};
 use crate::os::settings::FOREIGN_FREE;
 use crate::os::{Extent, errno, text};
@@ -49,7 +49,7 @@ pub unsafe fn free_with(pointer: *mut u8, pool_freed: PoolFreed) {
 unsafe fn free_tagged(address: usize, tag: usize, pool_freed: PoolFreed) {
     // SAFETY: such a tag is the address of the bin for a small block that nothing holds.
     unsafe {
-        if Bins::for_free().are_named_by(tag) {
+        if Tag::is_fast(tag) {
             free_own(&*ptr::with_exposed_provenance(tag), address)
         } else {
             crate::os::unlikely();
@@ -86,10 +86,10 @@ pub unsafe fn free_sized(pointer: *mut u8, size: usize) {
     let address = pointer.expose_provenance();
     let tag = map::tag(address);
     if size <= MAX_SMALL {
-        let bin = Bins::for_free().for_size(size);
-        if ptr::from_ref(bin).addr() == tag {
+        let bin = Tag::fast_for(class_of(size));
+        if bin == tag {
             // SAFETY: the tag says that it is a small block of this heap's that nothing holds.
-            return unsafe { free_own(bin, address) };
+            return unsafe { free_own(&*ptr::with_exposed_provenance(bin), address) };
         }
     }
     // SAFETY: the caller's promise.

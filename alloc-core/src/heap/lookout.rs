@@ -3,9 +3,8 @@
 //! A thread that frees slowly looks each time, and a faster one less often. The calls are counted here, so `free` is kept
 //! off its fast path. Once the thread frees at full speed, that path opens, and each bin does the counting for itself.
 
-use crate::os::tls::{NO_HEAP, Word};
+use crate::os::tls::{NO_HEAP_FOR_FREE, Word};
 use core::cell::Cell;
-use core::ptr;
 
 pub const LONGEST_COUNTDOWN: u8 = u8::MAX;
 
@@ -49,5 +48,5 @@ impl Lookout {
 
 #[inline]
 pub fn close_fast_path() {
-    Word::HeapForFree.set(ptr::from_ref(&NO_HEAP).expose_provenance());
+    Word::HeapForFree.set(NO_HEAP_FOR_FREE);
 }

@@ -5,6 +5,7 @@ use super::block::Block;
 use super::classes::{CLASS_COUNT, CLASSES};
 use super::inbox::Inbox;
 use super::thread_heap::{Bins, ThreadHeap};
+use crate::os::tls::Word;
 use crate::span::{Strays, map};
 use core::num::NonZeroUsize;
 use core::ptr;
@@ -42,6 +43,18 @@ impl Tag {
     pub fn of_plain_block(raw: usize, address: usize) -> Option<Tag> {
         let is_no_stray = || raw & map::HAS_HOLDS == 0 && Strays::at(address).is_some_and(|all| !all.has(address));
         NonZeroUsize::new(raw & !map::FLAGS).filter(|_| raw & map::FLAGS == 0 || is_no_stray()).map(Tag)
+    }
+
+    /// Whether an entry of the map names a bin that the fast path of `free` may use: it is this thread's, and has no flag.
+    #[inline(always)]
+    pub fn is_fast(raw: usize) -> bool {
+        raw ^ Word::HeapForFree.get() < HEAP_ALIGNMENT
+    }
+
+    /// The one such entry that there can be for a class.
+    #[inline(always)]
+    pub fn fast_for(class: usize) -> usize {
+        Word::HeapForFree.get() + class * size_of::<Bin>()
     }
 
     pub fn raw(self) -> usize {

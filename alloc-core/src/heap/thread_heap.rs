@@ -4,7 +4,7 @@ use super::allowance::Allowance;
 use super::backing::{Backing, Eviction};
 use super::bin::Bin;
 use super::block::Block;
-use super::classes::{CLASS_COUNT, CLASSES, SHORT_CLASSES, class_of};
+use super::classes::{CLASS_COUNT, CLASSES, SHORT_CLASSES};
 use super::lookout::{self, Lookout};
 use super::outbox::Outbox;
 use super::span_lists::Refill;
@@ -29,35 +29,17 @@ pub struct Bins {
 const _: () = assert!(size_of::<Bins>() <= size_of::<NoHeap>() && align_of::<Bins>() <= align_of::<NoHeap>());
 
 impl Bins {
-    /// In a thread that has no heap these are all empty, and no tag names them, so both fast paths
-    /// fall through without a test of their own, and without a write.
+    /// In a thread that has no heap these are all empty, so `malloc` falls through without a test of its
+    /// own, and without a write.
     #[inline(always)]
     pub fn current() -> &'static Bins {
         // SAFETY: the word is the address of a heap, which lives for good, or of zeros, which are empty bins.
         unsafe { &*ptr::with_exposed_provenance(Word::Heap.get()) }
     }
 
-    /// The same for `free`. They are those of no heap while its [`Lookout`] counts every call.
-    #[inline(always)]
-    pub fn for_free() -> &'static Bins {
-        // SAFETY: as above.
-        unsafe { &*ptr::with_exposed_provenance(Word::HeapForFree.get()) }
-    }
-
-    #[inline(always)]
-    pub fn for_size(&self, size: usize) -> &Bin {
-        &self.by_class[class_of(size)]
-    }
-
     #[inline(always)]
     pub fn for_class(&self, class: usize) -> &Bin {
         &self.by_class[class]
-    }
-
-    /// Whether a raw tag names one of these bins, and has no flag.
-    #[inline(always)]
-    pub fn are_named_by(&self, tag: usize) -> bool {
-        tag.wrapping_sub(ptr::from_ref(self).addr()) < size_of::<Self>()
     }
 }
 

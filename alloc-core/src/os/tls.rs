@@ -5,12 +5,12 @@
 
 use core::arch::{asm, global_asm};
 
-/// The first two start at [`NO_HEAP`], and the others at zero.
+/// Each but the first two starts at zero.
 #[derive(Clone, Copy)]
 pub enum Word {
-    /// The address of the thread's heap.
+    /// The address of the thread's heap. It starts at [`NO_HEAP`].
     Heap,
-    /// The same while `free` may take its fast path.
+    /// The same while `free` may take its fast path, and else [`NO_HEAP_FOR_FREE`].
     HeapForFree,
     /// Why the thread has no heap.
     Heapless,
@@ -34,6 +34,9 @@ pub struct NoHeap([u8; 16 * super::KIB]);
 
 pub static NO_HEAP: NoHeap = NoHeap([0; _]);
 
+/// An address that is aligned as a heap's is, and at which none can lie.
+pub const NO_HEAP_FOR_FREE: usize = 1 << 61;
+
 /// Two versions of this crate may be linked into one program.
 macro_rules! symbol {
     () => {
@@ -48,10 +51,11 @@ global_asm!(
     concat!(".type ", symbol!(), ",@tls_object"),
     concat!(".size ", symbol!(), ",{size}"),
     ".balign 8",
-    concat!(symbol!(), ": .quad {no_heap}, {no_heap}"),
+    concat!(symbol!(), ": .quad {no_heap}, {no_heap_for_free}"),
     ".zero {size} - 16",
     ".popsection",
     no_heap = sym NO_HEAP,
+    no_heap_for_free = const NO_HEAP_FOR_FREE,
     size = const 8 * (Word::BackendDepth as usize + 1),
 );
 
@@ -118,13 +122,20 @@ impl Word {
     pub fn get(self) -> usize {
         #[cfg(target_arch = "x86_64")]
         {
-            let at = offset().wrapping_add(8 * self as usize);
-            let value;
-            // SAFETY: the word lies in this thread's storage. The segment prefix saves a load.
-            unsafe {
-                asm!("mov {}, fs:[{}]", lateout(reg) value, in(reg) at, options(pure, readonly, nostack, preserves_flags))
-            };
-            value
+            /// The segment prefix saves a load, and the displacement an addition.
+            #[inline(always)]
+            fn load<const DISPLACEMENT: usize>(at: usize) -> usize {
+                let value;
+                // SAFETY: the word lies in this thread's storage.
+                unsafe {
+                    asm!("mov {}, fs:[{} + {}]", lateout(reg) value, in(reg) at, const DISPLACEMENT, options(pure, readonly, nostack, preserves_flags))
+                };
+                value
+            }
+            match self as usize {
+                0 => load::<0>(offset()),
+                number => load::<8>(offset().wrapping_add(8 * (number - 1))),
+            }
         }
         #[cfg(not(target_arch = "x86_64"))]
         // SAFETY: the word lies in this thread's storage.
