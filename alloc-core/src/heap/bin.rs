@@ -1,7 +1,7 @@
 //! A thread's stack of free blocks of one class: all that the fast paths touch.
 
 use super::block::Block;
-use crate::os::{prefetch_for_write, text};
+use crate::os::text;
 use core::cell::Cell;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicIsize, AtomicU32};
@@ -37,8 +37,6 @@ impl Bin {
     pub fn pop(&self) -> Option<Block> {
         let block = self.head.get()?;
         self.head.set(block.next());
-        // Its last user may have been another core, and the next `malloc` could do nothing until its link had come.
-        prefetch_for_write(Block::address_of(self.head.get()));
         self.counts.store(self.counts.load(Relaxed) + ROOM, Relaxed);
         debug_assert!(self.counts.load(Relaxed) & SIGNS == 0);
         Some(block)

@@ -9,7 +9,7 @@ use crate::os::{Extent, SLICE, clock, numa, text};
 use crate::span::policy::{self, Policy};
 use crate::span::store::Taken;
 use crate::span::{
-    Placement, Purpose, Request, Span, State, background, decay, recycle, registered, release, store, take,
+    Placement, Purpose, Request, Span, State, background, canaries, decay, recycle, registered, release, store, take,
 };
 use core::ptr;
 
@@ -17,6 +17,7 @@ use core::ptr;
 pub struct New {
     pub span: &'static Span,
     pub dirty: Extent,
+    is_from_store: bool,
 }
 
 /// What a new block is likely to be used for.
@@ -43,12 +44,17 @@ pub fn end_of(start: usize, size: usize, alignment: usize) -> usize {
 
 #[inline(never)]
 pub fn allocate(size: usize, alignment: usize) -> *mut u8 {
-    take_block(size, alignment, Outlook::of(size, false)).map_or(ptr::null_mut(), |new| new.span.payload().as_ptr())
+    let Some(new) = take_block(size, alignment, Outlook::of(size, false)) else { return ptr::null_mut() };
+    if new.is_from_store {
+        // SAFETY: the block is new, and not `calloc`'s.
+        unsafe { canaries::plant(new.span) };
+    }
+    new.span.payload().as_ptr()
 }
 
 #[inline(never)]
 pub fn allocate_zeroed(size: usize, alignment: usize) -> *mut u8 {
-    let Some(New { span, dirty }) = take_block(size, alignment, Outlook::of(size, true)) else {
+    let Some(New { span, dirty, .. }) = take_block(size, alignment, Outlook::of(size, true)) else {
         return ptr::null_mut();
     };
     // SAFETY: the block is new, and ends on a line.
@@ -111,7 +117,7 @@ pub fn take_block(size: usize, alignment: usize, outlook: Outlook) -> Option<New
         usage::count_large_in(heap, fit.place(span, fit.start_in(span)));
         span.history.set(Default::default());
         span.set_state(State::Large);
-        return Some(New { span, dirty: span.extent() });
+        return Some(New { span, dirty: span.extent(), is_from_store: false });
     }
     take_from_store(heap, fit, outlook)
 }
@@ -146,7 +152,7 @@ fn take_from_store(heap: Option<&ThreadHeap>, fit: Fit, outlook: Outlook) -> Opt
     })?;
     usage::count_large(fit.place(span, start));
     span.update_history(|history| history.has_grown = outlook == Outlook::Growing);
-    Some(New { span, dirty })
+    Some(New { span, dirty, is_from_store: true })
 }
 
 fn take_span(heap: Option<&ThreadHeap>, request: &Request) -> Option<Taken> {

@@ -68,15 +68,3 @@ pub(crate) fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
 pub(crate) fn set_bits_in(words: impl IntoIterator<Item = u64>) -> impl Iterator<Item = usize> {
     words.into_iter().enumerate().flat_map(|(index, word)| set_bits(word).map(move |bit| index * 64 + bit))
 }
-
-/// Any address will do.
-#[inline(always)]
-pub fn prefetch_for_write(address: usize) {
-    // SAFETY: a prefetch never faults, and changes nothing that a program can see.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        core::arch::asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        core::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
-    }
-}

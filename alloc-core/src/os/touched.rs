@@ -18,28 +18,57 @@ pub fn resident_bytes() -> usize {
     Text::read(c"/proc/thread-self/statm").and_then(anonymous_pages).unwrap_or(0) * pages::size()
 }
 
-/// For one page in each of `count` equal parts of the range, whether anything but zeros has been written to it. The
-/// same range always gives the same pages. It ends early at a page that cannot be read.
-pub fn sample(range: Extent, count: usize) -> impl Iterator<Item = bool> {
+/// The first word of a page that the heap has marked. To a solver that forgets to clear an array, it is still zero.
+pub const CANARY: u64 = (-0.0f64).to_bits();
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Contents {
+    Zeros,
+    /// Nothing else, so the program has not been there.
+    Canary,
+    Data,
+}
+
+/// One page in each of `count` equal parts of the range. The same range always gives the same pages.
+pub fn places(range: Extent, count: usize) -> impl Iterator<Item = usize> {
     let pages_in_part = (range.len() / count / PAGE).max(1);
-    // SAFETY: no preconditions.
-    let thread = unsafe { libc::syscall(libc::SYS_gettid) } as libc::pid_t;
-    (0..count).map_while(move |part| {
+    (0..count).map(move |part| {
         let first = range.start / PAGE + part * pages_in_part;
         // A fixed place in each part would fall in step with arrays of a round size.
         let scattered = first.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
-        has_contents(thread, (first + scattered % pages_in_part) * PAGE)
+        (first + scattered % pages_in_part) * PAGE
     })
 }
 
+/// What is in each of those pages. It ends early at one that cannot be read.
+pub fn sample(range: Extent, count: usize) -> impl Iterator<Item = Contents> {
+    // SAFETY: no preconditions.
+    let thread = unsafe { libc::syscall(libc::SYS_gettid) } as libc::pid_t;
+    places(range, count).map_while(move |page| contents(thread, page))
+}
+
 /// The kernel does the reading, as the page may be in use, protected or gone.
-fn has_contents(thread: libc::pid_t, page: usize) -> Option<bool> {
+fn contents(thread: libc::pid_t, page: usize) -> Option<Contents> {
     let mut copy = [0u64; PAGE / 8];
     let local = libc::iovec { iov_base: copy.as_mut_ptr().cast(), iov_len: PAGE };
     let remote = libc::iovec { iov_base: core::ptr::without_provenance_mut(page), iov_len: PAGE };
     // SAFETY: the copy has room for a page, and the kernel checks the other address.
-    let read = || unsafe { libc::process_vm_readv(thread, &local, 1, &remote, 1, 0) };
-    errno::checked(read).ok().map(|_| copy.iter().any(|&word| word != 0))
+    errno::checked(|| unsafe { libc::process_vm_readv(thread, &local, 1, &remote, 1, 0) }).ok()?;
+    Some(match (copy[0], copy[1..].iter().all(|&word| word == 0)) {
+        (0, true) => Contents::Zeros,
+        (CANARY, true) => Contents::Canary,
+        _ => Contents::Data,
+    })
+}
+
+/// How many page faults this thread has had. A sample of a page that nobody has touched is one.
+pub fn faults() -> libc::c_long {
+    // SAFETY: zeros are a valid `rusage`, which is writable. The call cannot fail.
+    unsafe {
+        let mut usage = core::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        usage.ru_minflt
+    }
 }
 
 #[cfg(test)]
@@ -50,7 +79,7 @@ mod tests {
     #[test]
     fn only_written_pages_count_and_a_protected_one_does_no_harm() {
         let range = pages::map(2 * MIB).expect("there is memory");
-        let written = || sample(range, 8).filter(|&is_written| is_written).count();
+        let written = || sample(range, 8).filter(|&contents| contents == Contents::Data).count();
         assert_eq!(written(), 0);
         for page in Extent::at(range.start, MIB).steps(PAGE) {
             // SAFETY: the mapping is this test's.

@@ -78,6 +78,8 @@ pub struct History {
     pub was_huge: bool,
     /// `realloc` has moved the block here, or has made its span longer.
     pub has_grown: bool,
+    /// See [`canaries`](super::canaries).
+    pub has_canaries: bool,
     /// They are not worth keeping once the block is free and unregistered.
     pub goes_back: bool,
 }

@@ -8,20 +8,22 @@
 //!
 //! Advice faults nothing in, so the first touch still chooses the NUMA node.
 
-use super::map;
+use super::{canaries, map};
 use crate::os::limits::{self, HugePages};
 use crate::os::order::{Rank, Ranked};
 use crate::os::pages::{self, HUGE_PAGE};
 use crate::os::settings::HUGE_PAGES;
+use crate::os::touched::Contents;
 use crate::os::{Extent, GIB, Isolated, KIB, Lock, MIB, SLICE, clock, fork, touched};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-/// A page's record in the address map has these two flags, and its debt in samples.
+/// A page's record in the address map has these flags, and its debt in samples.
 const EVER_ADVISED: u8 = 0x80;
 const ADVISED: u8 = 0x40;
+const AUDITED: u8 = 0x20;
 const DEBT: u8 = 0x0f;
-const SAMPLES: u8 = 8;
+pub(super) const SAMPLES: u8 = 8;
 const SAMPLE_BYTES: usize = HUGE_PAGE / SAMPLES as usize;
 
 /// The debts may be this part of the proven memory. Huge pages also change which memory is reused, and that can cost as much.
@@ -251,16 +253,36 @@ fn audit(wanted: usize) {
         }
         let Some(page) = ledger.dequeue().filter(|&page| record(page) & DEBT != 0) else { continue };
         drop(ledger);
-        let written = touched::sample(Extent::at(page, HUGE_PAGE), SAMPLES.into()).filter(|&is| is).count() as u8;
+        let written = written_samples(page);
         ledger = LEDGER.lock();
         let debt = (record(page) & DEBT).min(SAMPLES - written);
-        ledger.set_record(page, record(page) & !DEBT | debt);
+        ledger.set_record(page, record(page) & !DEBT | AUDITED | debt);
         // The program may not have come to this page yet.
         if debt > 0 {
             ledger.enqueue(page);
         }
     }
     ledger.proven = resident.saturating_sub(ledger.debt);
+}
+
+/// How many of a huge page's samples the program has written. No lock may be held.
+fn written_samples(page: usize) -> u8 {
+    let (planted, faults) = (canaries::planted(page), touched::faults());
+    let (mut data, mut zeros) = (0u8, 0u8);
+    for (number, contents) in touched::sample(Extent::at(page, HUGE_PAGE), SAMPLES.into()).enumerate() {
+        data |= u8::from(contents == Contents::Data) << number;
+        zeros |= u8::from(contents == Contents::Zeros) << number;
+    }
+    // An earlier audit's reads would have left the page present too.
+    if zeros == u8::MAX && record(page) & AUDITED == 0 && touched::faults() == faults {
+        canaries::note(canaries::Sign::TouchedZeros);
+    }
+    // A canary counts only if its block has been in use all the while.
+    (data | zeros & planted & canaries::planted(page)).count_ones() as u8
+}
+
+pub(super) fn is_on_credit(page: usize) -> bool {
+    record(page) & ADVISED != 0 && record(page) & DEBT != 0
 }
 
 /// For a process that has shrunk to about this size: takes back the advice that it could no longer have on credit.

@@ -53,6 +53,8 @@ struct Leaf {
     /// The record of each huge page, which [`huge_pages`](super::huge_pages) changes under its lock. Relaxed: only
     /// estimates rest on a look without that lock.
     huge_pages: [AtomicU8; LEAF_REACH / HUGE_PAGE],
+    /// See [`canaries`](super::canaries).
+    canaries: [AtomicU8; LEAF_REACH / HUGE_PAGE],
 }
 
 // SAFETY: it has only atomics.
@@ -193,6 +195,10 @@ pub fn colour(span: &Span) -> &'static AtomicU8 {
 
 pub(super) fn huge_page_record(address: usize) -> Option<&'static AtomicU8> {
     Some(&MAP.leaf(address)?.huge_pages[address % LEAF_REACH / HUGE_PAGE])
+}
+
+pub(super) fn canaries(address: usize) -> Option<&'static AtomicU8> {
+    Some(&MAP.leaf(address)?.canaries[address % LEAF_REACH / HUGE_PAGE])
 }
 
 /// Whether the heap has ever asked for a huge page at this address.

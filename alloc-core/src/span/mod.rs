@@ -4,6 +4,7 @@
 //! held block's `free` and is asked before any page leaves.
 
 pub mod background;
+pub(crate) mod canaries;
 pub mod decay;
 mod descriptor;
 mod free_bitmap;

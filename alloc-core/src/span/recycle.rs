@@ -4,8 +4,9 @@
 //! to find them; a sparse next owner holds them for nothing; and they lie on the NUMA nodes that their last owner chose.
 
 use super::descriptor::Leftovers;
-use super::{HUGE, Span, policy, store, take};
+use super::{HUGE, Span, canaries, policy, store, take};
 use crate::os::numa::{self, Node};
+use crate::os::touched::Contents;
 use crate::os::{Isolated, MIB, settings, touched};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
@@ -46,6 +47,9 @@ pub fn is_likely_sparse(size: usize, is_from_calloc: bool) -> bool {
 #[inline]
 pub fn examine(span: &Span) {
     let history = span.history.get();
+    if history.has_canaries {
+        canaries::forget(span.extent());
+    }
     if history.was_huge || numa::is_spread() || (history.may_be_sparse && span.len() >= ALWAYS_KEPT_BELOW) {
         examine_closely(span);
     }
@@ -53,6 +57,9 @@ pub fn examine(span: &Span) {
 
 /// The same for what `realloc` has cut off a block, which tells nothing about the program's habits.
 pub fn examine_tail(tail: &Span) {
+    if tail.history.get().has_canaries {
+        canaries::forget(tail.extent());
+    }
     if tail.history.get().was_huge {
         take::reset_attributes(tail);
     }
@@ -102,7 +109,8 @@ fn is_sparse(span: &Span) -> bool {
     }
     // Scanning a page costs about a sixteenth of faulting one in. A habit needs less evidence than a first case.
     let samples = if is_likely_sparse(span.len(), history.may_be_sparse) { 4 } else { 16 };
-    let is_sparse = touched::sample(span.payload(), samples).take_while(|&is_written| !is_written).count() == samples;
+    let is_sparse =
+        touched::sample(span.payload(), samples).take_while(|&contents| contents != Contents::Data).count() == samples;
     HABITS.are_sparse[usize::from(history.may_be_sparse)].store(is_sparse, Relaxed);
     is_sparse
 }

@@ -5,7 +5,7 @@
 use super::descriptor::Fate;
 pub use super::policy::Policy;
 use super::store::{self, Store};
-use super::{HUGE, Span, State, decay, grow, holder, huge_pages, map, policy};
+use super::{HUGE, Span, State, canaries, decay, grow, holder, huge_pages, map, policy};
 use crate::os::numa::Node;
 use crate::os::{Extent, MIB, SLICE, pages, settings, touched};
 
@@ -16,6 +16,7 @@ impl Store {
         if span.len() < HUGE {
             self.longest_freed = self.longest_freed.max(span.len());
         }
+        canaries::note(canaries::Sign::LargeFree);
         // Whatever held it has had its say.
         span.set_held(false);
         let fate = if goes_back || span.len() > policy.keep { Fate::Due } else { Fate::Kept };

@@ -1,6 +1,6 @@
 //! Grows a large block without copying it: where it is, or by moving its page tables.
 
-use super::{HUGE, Span, State, grow, holder, huge_pages, map, store, take};
+use super::{HUGE, Span, State, canaries, grow, holder, huge_pages, map, store, take};
 use crate::os::{Extent, SLICE, pages, settings, text};
 
 /// Returns the span, with the payload at the same offset, or `None` with the block as it was. `length` is whole slices.
@@ -15,6 +15,7 @@ pub fn grow_large(span: &'static Span, length: usize, alignment: usize) -> Optio
     let target = grow::describe_new(mapping)?;
     let source = span.extent();
     pages::announce_release(source);
+    canaries::forget(source);
     span.set_state(State::InTransit);
     map::point(source, None);
     let left_mapped = move_pages(source, mapping.start);

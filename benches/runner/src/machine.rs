@@ -28,7 +28,8 @@ pub fn may_pin(bytes: u64) -> bool {
 /// Touches and frees memory, which the kernel then hands out first. A hypervisor takes back pages that have lain
 /// free for seconds, and their next use costs several times as much, which would charge a run for its predecessor.
 pub fn warm_free_memory() {
-    const LENGTH: usize = 320 << 20;
+    /// More than any allocator needs for any of the timed workloads.
+    const LENGTH: usize = 512 << 20;
     let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
     // SAFETY: the mapping is new, and is used only here.
     unsafe {
