@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154 # `run` sets the variables.
 # C and Fortran: preloaded, linked, and linked fully statically.
 
-compile_c portable.o -r "$HERE"/cases/{family,lifetime,huge,giving_back}.c "$WORK/runner.o"
+compile_c portable.o -r "$HERE"/cases/{family,lifetime,huge,giving_back,strays}.c "$WORK/runner.o"
 compile_c plain "$WORK/portable.o"
 compile_c linked "$WORK/portable.o" "${shared[@]}"
 compile_c static "$WORK/portable.o" "${static[@]}"

@@ -262,7 +262,7 @@ mod tests {
     fn a_short_class_has_spans_of_one_slice_and_finds_the_block_of_any_byte() {
         for class in &CLASSES[..SHORT_CLASSES] {
             assert_eq!((class.span_length(usize::MAX), class.stagger), (SLICE, 0));
-            assert!((0..SLICE).all(|offset| class.number_at(offset) == offset / class.size as usize));
+            assert!((0..=SLICE).all(|offset| class.number_at(offset) == offset / class.size as usize));
         }
     }
 }

@@ -150,12 +150,22 @@ unsafe fn free_small(span: &'static Span, address: usize, tag: Tag) {
     }
     // A span with a hold table keeps its class, so the strays are asked after the table has been seen.
     let (holds, size) = (span.holds(), CLASSES[tag.class()].size as usize);
-    if free_if_stray(address) || holds.is_some_and(|holds| free_if_held(holds, span, address)) {
+    let stray = Strays::block_at(address);
+    if stray.is_some_and(|stray| stray.start != address) {
+        text::misuse(address, "free of a pointer into the middle of a block");
+    }
+    if let Some(block) = holds.and_then(|holds| stray.or_else(|| held_block(holds, span, address))) {
+        usage::count_freed_elsewhere(block.len());
+        pass_to_holder(span, block);
         // The holder lets blocks go through the inbox, where they would lie until this thread next allocates.
-        if let Some(heap) = heap.filter(|&heap| holds.is_some() && ptr::eq(heap, tag.owner())) {
-            heap.free_inbox(tag.class());
+        if let Some(heap) = heap.filter(|&heap| ptr::eq(heap, tag.owner())) {
+            heap.free_inbox(if stray.is_some() { class_of(block.len()) } else { tag.class() });
         }
         return;
+    }
+    if let Some(stray) = stray {
+        usage::count_freed_elsewhere(stray.len());
+        return Backing::free_stray(stray);
     }
     // SAFETY: the caller gave the block up, and nothing holds it.
     let block = unsafe { Block::at(address) };
@@ -169,27 +179,12 @@ unsafe fn free_small(span: &'static Span, address: usize, tag: Tag) {
     }
 }
 
-fn free_if_stray(address: usize) -> bool {
-    let Some(stray) = Strays::block_at(address) else { return false };
-    if stray.start != address {
-        text::misuse(address, "free of a pointer into the middle of a block");
-    }
-    usage::count_freed_elsewhere(stray.len());
-    Backing::free_stray(stray);
-    true
-}
-
-fn free_if_held(holds: &HoldTable, span: &'static Span, address: usize) -> bool {
+fn held_block(holds: &HoldTable, span: &Span, address: usize) -> Option<Extent> {
     let block = span.block_index(address);
     if holds.waiting.contains(block) {
         text::misuse(address, "double free");
     }
-    let is_held = holds.held.contains(block);
-    if is_held {
-        usage::count_freed_elsewhere(span.block_size());
-        pass_to_holder(span, span.block(block));
-    }
-    is_held
+    holds.held.contains(block).then(|| span.block(block))
 }
 
 pub(super) fn pass_to_holder(span: &'static Span, block: Extent) {

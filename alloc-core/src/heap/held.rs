@@ -3,12 +3,13 @@
 //! The holder calls these under its own lock, which comes before the store's.
 
 use super::block::Block;
+use super::classes::class_of;
 use super::tag::Tag;
 use super::{checked, heap_pool};
-use crate::os::Extent;
+use crate::os::{Extent, text};
 use crate::span::release::Policy;
 use crate::span::store::{self, Store};
-use crate::span::{Span, State, map};
+use crate::span::{Span, State, Strays, map};
 
 /// What may become of freed memory, the strictest last.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,11 +31,15 @@ pub enum Freed {
 /// Marks a block that the holder was given as waiting.
 pub fn begin_waiting(span: &'static Span, block: Extent) {
     match span.holds() {
-        Some(holds) => holds.waiting.insert(span.block_index(block.start)),
+        Some(holds) => match Strays::at(block.start).filter(|strays| strays.has(block.start)) {
+            Some(strays) if strays.is_waiting(block) => text::misuse(block.start, "double free"),
+            Some(strays) => strays.flip_waiting(block),
+            None => holds.waiting.insert(span.block_index(block.start)),
+        },
         None => {
             let _store = store::lock();
             if span.state() != State::Large {
-                crate::os::text::misuse(block.start, "double free");
+                text::misuse(block.start, "double free");
             }
             span.set_state(State::Waiting);
         }
@@ -96,17 +101,31 @@ fn reconsider_small(span: &Span, part: Extent, judge: &mut impl FnMut(Freed, Ext
         if holds.waiting.contains(index) && judge(Freed::SmallBlock, extent) != Verdict::Wait {
             holds.waiting.remove(index);
             holds.held.remove(index);
-            // SAFETY: the program freed the block, and the holder has let it go.
-            let block = unsafe { Block::at(extent.start) };
-            if checked::is_on() {
-                checked::mark_freed(block);
-            }
-            // Through the inbox, as this may be any thread, and the store is locked.
-            tag.inbox().push(block, block, 1);
-            let_go += extent.len();
+            let_go += let_go_small(extent, tag);
+        }
+    }
+    let Some(strays) = Strays::at(part.start) else { return let_go };
+    for stray in strays.waiting(span).filter(|stray| !stray.clip(part).is_empty()) {
+        if judge(Freed::SmallBlock, stray) != Verdict::Wait {
+            strays.flip_waiting(stray);
+            // It passes for a block of its old class until it comes back to its span.
+            let (owner, class) = (tag.owner(), class_of(stray.len()));
+            owner.backing.note_use(class);
+            let_go += let_go_small(stray, owner.tag(class));
         }
     }
     let_go
+}
+
+fn let_go_small(extent: Extent, tag: Tag) -> usize {
+    // SAFETY: the program freed the block, and the holder has let it go.
+    let block = unsafe { Block::at(extent.start) };
+    if checked::is_on() {
+        checked::mark_freed(block);
+    }
+    // Through the inbox, as this may be any thread, and the store is locked.
+    tag.inbox().push(block, block, 1);
+    extent.len()
 }
 
 /// Whether the range has no block that is both in use and held.

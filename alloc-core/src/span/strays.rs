@@ -60,6 +60,8 @@ pub struct Strays {
     /// The first and the last unit of each.
     firsts: Units,
     lasts: Units,
+    /// The first unit of each that was freed, and that the holder has not let go. It changes under the holder's lock.
+    waiting: Units,
 }
 
 impl Strays {
@@ -141,6 +143,19 @@ impl Strays {
         if self.is_empty() {
             map::mark_strays(span, false);
         }
+    }
+
+    pub fn is_waiting(&self, block: Extent) -> bool {
+        self.waiting.has(block.start)
+    }
+
+    /// Begins or ends a stray's wait.
+    pub fn flip_waiting(&self, block: Extent) {
+        self.waiting.flip(Extent::at(block.start, UNIT));
+    }
+
+    pub fn waiting(&self, span: &Span) -> impl Iterator<Item = Extent> {
+        self.waiting.offsets().filter_map(|offset| self.find_ends(span.start() + offset))
     }
 
     fn flip_ends(&self, block: Extent) {

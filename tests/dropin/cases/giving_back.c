@@ -51,7 +51,6 @@ CASE(a_trim_returns_the_pages_between_survivors) {
     }
 }
 
-/* No size can borrow from the smaller ones before it. */
 CASE(survivors_do_not_add_up_as_the_sizes_rise) {
     enum { PHASE = 64 * MIB };
     for (size_t size = 200; size < 10 * KIB; size *= 2) {
@@ -156,6 +155,18 @@ CASE(an_array_that_is_shrunk_to_fit_keeps_little_more) {
         EXPECT(malloc_usable_size(block) < size * 4 / 5);
         free(block);
     }
+}
+
+static char *grown_to(size_t size) {
+    char *block = NULL;
+    for (size_t length = 16 * KIB; length <= size; length *= 2) block = realloc(block, length);
+    return block;
+}
+
+CASE(a_block_that_grows_reuses_the_last_one_that_did) {
+    char *first = grown_to(512 * KIB);
+    free(first);
+    EXPECT(overlap(grown_to(512 * KIB), 512 * KIB, first, 512 * KIB));
 }
 
 static bool is_below_after_small_calls(size_t bytes) {

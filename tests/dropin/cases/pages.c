@@ -68,6 +68,38 @@ CASE(a_dense_heap_of_mixed_sizes_asks_for_them_too) {
     EXPECT_THAT(advised, >, 80);
 }
 
+static void *cleared(size_t size) { return memset(malloc(size), 0, size); }
+
+CASE(buffers_that_are_filled_with_zeros_earn_them_too) {
+    need_huge_pages();
+    size_t advised = 0;
+    free(malloc(16 * MIB));
+    for (size_t i = 0; i < 60; i++) blocks[i] = cleared(5 * MIB);
+    for (size_t i = 40; i < 60; i++) advised += has_flag(blocks[i] + 4 * MIB, 1, "hg");
+    EXPECT_THAT(advised, >, 15);
+}
+
+/* Old programs count on that, though no standard promises it. */
+CASE(large_blocks_are_zeros_until_one_has_been_freed) {
+    for (size_t i = 0; i < 40; i++) {
+        blocks[i] = malloc(5 * MIB);
+        EXPECT(i < 30 || all_bytes_are(blocks[i], 5 * MIB, 0));
+        memset(blocks[i], 0, 5 * MIB);
+    }
+}
+
+CASE(pages_that_have_gone_back_ask_for_them_again) {
+    need_huge_pages();
+    char *earner = written(200 * MIB), *first = written(16 * MIB), *second = written(8 * MIB), *fence = written(MIB);
+    free(first);
+    malloc_trim(0);
+    free(second);
+    char *both = malloc(22 * MIB);
+    EXPECT(overlap(both, 22 * MIB, first + 8 * MIB, 1) && overlap(both, 22 * MIB, second, 8 * MIB));
+    EXPECT(has_flag(first + 8 * MIB, 1, "hg"));
+    free(earner), free(fence);
+}
+
 CASE(realloc_needs_no_credit_for_what_it_copies) {
     need_huge_pages();
     char *old = written(24 * MIB), *in_the_way = malloc(4 * MIB), *moved = realloc(old, 30 * MIB);

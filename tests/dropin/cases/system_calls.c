@@ -22,7 +22,7 @@ static void confine(void) {
         ALLOW(munmap), ALLOW(mremap), ALLOW(mprotect), ALLOW(madvise), ALLOW(msync), ALLOW(munlock),
         ALLOW(mbind), ALLOW(get_mempolicy), ALLOW(getcpu), ALLOW(sched_getaffinity), ALLOW(sched_yield),
         ALLOW(process_vm_readv), ALLOW(gettid), ALLOW(getpid), ALLOW(prlimit64), ALLOW(sysinfo), ALLOW(capget), ALLOW(getrusage), ALLOW(clock_gettime),
-        ALLOW(futex), ALLOW(clone), ALLOW(clone3), ALLOW(rseq), ALLOW(set_robust_list),
+        ALLOW(futex), ALLOW(nanosleep), ALLOW(clone), ALLOW(clone3), ALLOW(rseq), ALLOW(set_robust_list),
         ALLOW(rt_sigaction), ALLOW(rt_sigprocmask),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mmap, 0, 3),
         LOAD(args[3]),

@@ -90,6 +90,22 @@ static void dense_after_sparse(void) {
     }
 }
 
+static void earn_credit_with_zeros(void) {
+    free(malloc(16 * MIB));
+    for (int i = 0; i < 16; i++) memset(malloc(4 * MIB), 0, 4 * MIB);
+}
+
+static void sparse_after_zeros(void) {
+    earn_credit_with_zeros();
+    for (int i = 0; i < 100; i++) ((char *)malloc(6 * MIB))[3 * MIB] = 1;
+}
+
+/* The zeros that calloc leaves there are not the program's work. */
+static void calloc_after_untouched(void) {
+    earn_credit_with_zeros();
+    for (int i = 0; i < 100; i++) free(malloc(9 * MIB)), scatter(9 * MIB, 1);
+}
+
 static void just_over_a_round_size(void) {
     for (size_t size = 64 * KIB; size <= 512 * KIB; size *= 2) fill(size + 16, 32 * MIB);
 }
@@ -103,7 +119,7 @@ static const struct {
     SHAPE(oversized_table),    SHAPE(sparse_after_dense),     SHAPE(sparse_between_dense),
     SHAPE(touched_late),       SHAPE(buffers_used_in_part),   SHAPE(grown_and_left_empty),
     SHAPE(idle_threads),       SHAPE(just_over_a_round_size), SHAPE(idle_threads_after_dense),
-    SHAPE(dense_after_sparse),
+    SHAPE(dense_after_sparse), SHAPE(sparse_after_zeros),     SHAPE(calloc_after_untouched),
 };
 
 int main(int argc, char **argv) {

@@ -84,7 +84,7 @@ impl Backing {
         self.classes_in_use[class / 64].load(Relaxed) >> (class % 64) & 1 != 0
     }
 
-    fn note_use(&self, class: usize) {
+    pub fn note_use(&self, class: usize) {
         if !self.uses(class) {
             self.classes_in_use[class / 64].fetch_or(1 << (class % 64), Relaxed);
         }
@@ -233,7 +233,9 @@ impl Backing {
     fn unlock(&self, mut spans: Guard<'_, Spans>) -> Option<bool> {
         let (bytes, strays) = (spans.cache.is_over_grant().then(|| spans.cache.bytes()), spans.strays.take());
         drop(spans);
-        strays.map(Self::free_strays);
+        if let Some(first) = strays {
+            Self::free_strays(first);
+        }
         bytes.map(|bytes| self.fit_to_grant(bytes))
     }
 

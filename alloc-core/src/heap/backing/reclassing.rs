@@ -3,15 +3,14 @@
 
 use super::{Backing, Spans};
 use crate::heap::block::Block;
-use crate::heap::classes::{CLASSES, SHORT_CLASSES};
+use crate::heap::checked;
+use crate::heap::classes::{CLASSES, Class, SHORT_CLASSES};
 use crate::heap::span_lists::Refill;
 use crate::heap::tag::Tag;
-use crate::heap::{checked, free};
 use crate::os::{Extent, KIB, SLICE};
 use crate::span::{FreeBitmap, Span, SpareTable, Strays, map, purge, store};
+use core::ops::Range;
 
-/// Every `free` in a span with strays misses the fast path, so a class first gets this many spans in other ways.
-const OWN_SPANS: usize = 4;
 /// The least that the new class must get out of a span.
 const LEAST_GAIN: usize = SLICE / 3;
 const LOOKS: usize = 4;
@@ -27,6 +26,7 @@ impl Backing {
             // A purge has taken blocks out of some span, and will return them by their numbers.
             let donor = spans.find_donor(tag.class()).filter(|_| !purge::is_running())?;
             if spans.reclass_last(donor, tag, &mut spare).is_some() {
+                self.note_use(tag.class());
                 return spans.lists.take_blocks(tag.class(), 1);
             }
             spans.lists.rotate(donor);
@@ -35,31 +35,27 @@ impl Backing {
         None
     }
 
-    /// Frees the covered blocks that only this stray lay on. The program no longer has it. No lock may be held.
+    /// Frees the covered blocks that only this stray lay on. It is free, and nothing holds it. No lock may be held.
     #[cold]
     pub fn free_stray(stray: Extent) {
         let strays = Strays::at(stray.start).expect("a stray's span has a table");
         let span = map::span_at(stray.start).expect("a stray lies in a span");
         let (tag, mut spans) = Self::lock_owner(span);
-        strays.remove(span, stray);
-        let uncovered = FreeBitmap::default();
-        for number in span.blocks_in(stray).filter(|&number| !strays.overlap(span.block(number))) {
-            _ = uncovered.insert(number);
-        }
-        let Some(holds) = span.holds() else {
-            spans.return_unwritten(tag.class(), span, &uncovered);
-            tag.owner().backing.unlock(spans);
+        if tag.owner().backing.is_lost() {
             return;
-        };
-        drop(spans);
-        // A hold names only one of the blocks that a stray lies on, and a lease may be on any of them.
-        uncovered.take_lowest(usize::MAX, |number| {
-            holds.held.insert(number);
-            free::pass_to_holder(span, span.block(number));
-        });
+        }
+        strays.remove(span, stray);
+        let (grid, uncovered) = (Grid::of(span, tag.class()), FreeBitmap::default());
+        for number in grid.numbers_under(stray).filter(|&number| !strays.overlap(grid.reach(number))) {
+            _ = uncovered.insert(number);
+            span.holds().inspect(|holds| holds.held.remove(number));
+        }
+        spans.return_unwritten(tag.class(), span, &uncovered);
+        tag.owner().backing.unlock(spans);
     }
 
-    /// The same for a chain of strays that lay in bins or in the mail when their spans changed class.
+    /// The same for a chain of strays that have come back from a bin or an inbox, where they passed for blocks of their
+    /// old class.
     #[cold]
     pub(super) fn free_strays(first: Block) {
         let mut chain = Some(first);
@@ -77,9 +73,7 @@ impl Spans {
             let stock = self.lists.stock(donor);
             donor != class && stock.free_bytes(donor) >= (stock.bytes() / 8).max(256 * KIB)
         };
-        (self.lists.stock(class).spans() >= OWN_SPANS).then_some(())?;
-        let in_turn = (0..SHORT_CLASSES).map(|step| (self.first_donor + step) % SHORT_CLASSES);
-        self.first_donor = { in_turn }.find(can_spare)?;
+        self.first_donor = (self.first_donor..SHORT_CLASSES).chain(0..self.first_donor).find(can_spare)?;
         Some(self.first_donor)
     }
 
@@ -92,7 +86,7 @@ impl Spans {
             used.filter(move |&block| !old.is_some_and(|strays| strays.overlap(block)))
         };
         let survivors = old.into_iter().flat_map(|strays| strays.blocks(span)).chain(blocks_in_use());
-        let covered = cover(span, tag.class(), survivors)?;
+        let covered = Grid::of(span, tag.class()).cover(survivors)?;
         let strays = spare.table_for(span)?;
         blocks_in_use().for_each(|block| strays.insert(block));
         strays.publish(span);
@@ -102,16 +96,38 @@ impl Spans {
     }
 }
 
-/// The blocks of a class that would lie on these, unless they are too many.
-fn cover(span: &Span, class: usize, survivors: impl Iterator<Item = Extent>) -> Option<FreeBitmap> {
-    let layout = &CLASSES[class];
-    let (capacity, covered) = (SLICE / layout.size as usize, FreeBitmap::default());
-    let mut allowed = capacity - LEAST_GAIN / layout.size as usize;
-    for block in survivors {
-        let [first, last] = [block.start, block.end - 1].map(|address| layout.number_at(address - span.start()));
-        // A stray behind the last block would cover nothing, and so would not keep the span in use.
-        (last < capacity).then_some(())?;
-        allowed = allowed.checked_sub((first..last + 1).filter(|&number| covered.insert(number)).count())?;
+/// Where a short class has its blocks in a span. The last one stands for the slack behind it too, so that a stray there
+/// keeps the span in use.
+#[derive(Clone, Copy)]
+struct Grid {
+    span: Extent,
+    layout: &'static Class,
+    last: usize,
+}
+
+impl Grid {
+    fn of(span: &Span, class: usize) -> Self {
+        let layout = &CLASSES[class];
+        Self { span: span.extent(), layout, last: layout.number_at(SLICE) - 1 }
     }
-    Some(covered)
+
+    fn numbers_under(self, stray: Extent) -> Range<usize> {
+        let number = |address: usize| self.layout.number_at(address - self.span.start).min(self.last);
+        number(stray.start)..number(stray.end - 1) + 1
+    }
+
+    fn reach(self, number: usize) -> Extent {
+        let block = Extent::at(self.span.start + number * self.layout.size as usize, self.layout.size as usize);
+        if number == self.last { Extent { end: self.span.end, ..block } } else { block }
+    }
+
+    /// The blocks that these would cover, unless too few would be left.
+    fn cover(self, survivors: impl Iterator<Item = Extent>) -> Option<FreeBitmap> {
+        let (covered, mut allowed) = (FreeBitmap::default(), self.last + 1 - self.layout.number_at(LEAST_GAIN));
+        for survivor in survivors {
+            allowed =
+                allowed.checked_sub(self.numbers_under(survivor).filter(|&number| covered.insert(number)).count())?;
+        }
+        Some(covered)
+    }
 }
