@@ -1,8 +1,8 @@
 //! Takes a span from the store, and makes its pages ready for their new owner. No page is ever released here.
 
 use super::descriptor::{Fate, Leftovers};
-use super::policy::Policy;
-use super::request::{Placement, is_little_slack};
+use super::policy::{self, Policy};
+use super::request::{Placement, Purpose, is_little_slack};
 use super::search::{self, Found};
 use super::store::{self, Taken};
 use super::{HUGE, Request, Span, State, background, decay, grow, holder, huge_pages, map};
@@ -88,7 +88,9 @@ fn is_among_dense_spans(range: Extent, dirty: Extent, request: &Request) -> bool
     /// The slack of the spans that have been cut from new memory since the last huge page began. Relaxed: it is a hint.
     static SLACK: Isolated<AtomicUsize> = Isolated(AtomicUsize::new(0));
     let is_dense = is_little_slack(request.slack, range.len());
-    if dirty == range {
+    // A domain's large blocks get huge pages as they are registered. The rest of one that was begun here would count as
+    // resident, and could be chosen over memory that is registered already.
+    if dirty == range || (request.purpose == Purpose::Large && policy::program_registers()) {
         return is_dense;
     }
     let begins_page = range.start.next_multiple_of(HUGE_PAGE) < range.end;
