@@ -70,7 +70,7 @@ impl Allowance {
     /// threads may free them instead, so only a few threads for each core get such a bin for nothing.
     pub fn fit_limit(&self, bin: &Bin, class: usize, stock: Stock, has_core: bool) {
         let in_use = stock.used_bytes(class) / CLASSES[class].size as usize;
-        let unpaid_limit = if has_core { (in_use / 8).min(CLASSES[class].inbox_limit as usize / 4) } else { 0 };
+        let unpaid_limit = if has_core { (in_use / 8).min(CLASSES[class].spare_blocks.into()) } else { 0 };
         self.refund(class);
         if usize::from(bin.limit.get()) > unpaid_limit {
             match (self.unspent.get().checked_sub(stock.bytes()), u8::try_from(stock.bytes() / SLICE)) {

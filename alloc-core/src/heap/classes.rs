@@ -38,8 +38,8 @@ pub struct Class {
     pub max_bin_limit: u16,
     /// The most blocks that go to another thread at once.
     pub batch: u16,
-    /// How many blocks may gather in an inbox before their sender returns them to their spans.
-    pub inbox_limit: u16,
+    /// How many are a moderate amount to lie unused.
+    pub spare_blocks: u16,
     /// How many blocks fill a page; at least one.
     pub blocks_in_page: u16,
 }
@@ -143,15 +143,16 @@ const fn describe(size: usize, stagger: usize) -> Class {
         length += SLICE;
     }
     assert!(best / size <= MAX_BLOCKS && size.is_multiple_of(MIN_ALIGNMENT) && size < 128 * KIB);
-    let few = clamp(if size < PAGE { 128 } else { 64 } * KIB / size, 4, 4096);
+    let spare_blocks = clamp(if size < PAGE { 128 } else { 64 } * KIB / size, 4, 4096);
     Class {
         size: size as u32,
         reciprocal: ((1 << 32) / size + 1) as u32,
         full_span_length: best as u32,
         stagger: stagger as u16,
-        max_bin_limit: if few < 16 { 16 } else { few },
+        // A subroutine may have a dozen work arrays of one size.
+        max_bin_limit: if spare_blocks < 16 { 16 } else { spare_blocks },
         batch: clamp(if size < PAGE { 8 } else { 32 } * KIB / size, 1, 128),
-        inbox_limit: 4 * few,
+        spare_blocks,
         blocks_in_page: clamp(PAGE / size, 1, usize::MAX),
     }
 }

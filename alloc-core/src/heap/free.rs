@@ -130,19 +130,21 @@ unsafe extern "C" fn free_slowly(address: usize, raw_tag: usize) {
 #[cold]
 #[inline(never)]
 unsafe extern "C" fn free_rarely(span: &'static Span, address: usize) {
-    match (span.state(), Tag::at(address)) {
+    match span.state() {
         // SAFETY: the caller's promise.
-        (State::Small, Some(tag)) => unsafe { free_small(span, address, tag) },
-        (State::Large, _) if address == span.base() && checked::is_on() => checked::free_large(span),
-        (State::Large, _) if address == span.base() => large::free(span),
-        (State::Large, _) => text::misuse(address, "free of a pointer into the middle of a block"),
-        (State::Lost, _) => {}
+        State::Small => unsafe { free_small(span, address) },
+        State::Large if address != span.base() => text::misuse(address, "free of a pointer into the middle of a block"),
+        State::Large if checked::is_on() => checked::free_large(span),
+        State::Large => large::free(span),
+        State::Lost => {}
         _ => text::misuse(address, "double free"),
     }
 }
 
 /// For a stray, a span that has a hold table, or a thread that has no heap.
-unsafe fn free_small(span: &'static Span, address: usize, tag: Tag) {
+#[inline(never)]
+unsafe fn free_small(span: &'static Span, address: usize) {
+    let tag = Tag::at(address).unwrap_or_else(|| text::misuse(address, "double free"));
     let heap = ThreadHeap::current().or_else(heap_pool::heap_for_freeing);
     let is_checked = heap.is_none() && checked::is_on();
     if is_checked {

@@ -29,7 +29,7 @@ impl Shelf {
     /// A span with at least `length` bytes, and at most `longest`. For the heap's thread.
     #[inline]
     pub fn take(&self, length: usize, longest: usize) -> Option<&'static Span> {
-        let mut fitting = self.places().filter(|(reserved, _)| (length..=longest).contains(reserved));
+        let mut fitting = self.places().filter(|(reserved, _)| reserved.wrapping_sub(length) <= longest - length);
         fitting.find_map(|(_, place)| empty(place))
     }
 
@@ -40,7 +40,8 @@ impl Shelf {
     /// False if no place is reserved for the span. For the heap's thread.
     #[inline]
     pub fn put(&self, span: &'static Span) -> bool {
-        let is_for_it = |(reserved, place): &(usize, &AtomicPtr<Span>)| *reserved == span.len() && is_empty(place);
+        let length = span.len();
+        let is_for_it = |(reserved, place): &(usize, &AtomicPtr<Span>)| *reserved == length && is_empty(place);
         self.places().find(is_for_it).map(|(_, place)| place.store(ptr::from_ref(span).cast_mut(), Release)).is_some()
     }
 

@@ -90,7 +90,7 @@ impl Tag {
     /// itself. No lock may be held.
     #[inline(never)]
     pub fn deliver(self, first: Block, last: Block, count: usize) {
-        if self.inbox().push(first, last, count) > CLASSES[self.class()].inbox_limit.into() {
+        if self.inbox().push(first, last, count) > 4 * usize::from(CLASSES[self.class()].spare_blocks) {
             self.owner().backing.empty_inbox(self);
         }
     }
