@@ -37,6 +37,18 @@ static void try_the_worst_sizes(size_t way) {
 CASE(the_worst_sizes_waste_little) { try_the_worst_sizes(BY_MALLOC); }
 CASE(the_worst_sizes_waste_little_when_aligned_to_a_cache_line) { try_the_worst_sizes(CACHE_LINE); }
 
+/* A sixteenth for its own size, and a quarter if it borrows. */
+CASE(an_array_among_many_sizes_borrows_only_once) {
+    char *arrays[64] = {0};
+    uint64_t state = 1;
+    for (int step = 0; step < 100000; step++) {
+        size_t slot = next_random(&state) % COUNT(arrays), size = 4 * KIB + next_random(&state) % (60 * KIB);
+        free(arrays[slot]);
+        arrays[slot] = malloc(size);
+        EXPECT_THAT(malloc_usable_size(arrays[slot]), <=, size * 17 / 16 * 5 / 4);
+    }
+}
+
 /* Staggering needs room, which these sizes do not leave. */
 CASE(powers_of_two_waste_little) {
     for (size_t size = 4 * KIB; size <= MIB; size *= 2) expect_little_waste(size, BY_MALLOC);

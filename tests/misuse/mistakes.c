@@ -67,6 +67,16 @@ static void free_inside_large(void) { free(culprit((char *)malloc(LARGE) + 4096)
 static void free_inside_small(void) { free(culprit((char *)malloc(SMALL) + 16)); }
 static void free_twice_on_idle_thread(void) { on_new_thread(free_twice, culprit(malloc(SMALL))); }
 
+/* Its span has meanwhile been given to another size. */
+static void free_survivor_twice(void) {
+    static void *blocks[2 * MANY];
+    for (size_t i = 0; i < 2 * MANY; i++) blocks[i] = malloc(SMALL);
+    for (size_t i = 0; i < 2 * MANY; i++)
+        if (i % 1000) free(blocks[i]);
+    for (size_t i = 0; i < MANY; i++) NEED(malloc(1500));
+    free_twice(culprit(blocks[MANY + 5000]));
+}
+
 static void *allocate_then_free_twice(void *block) {
     free(malloc(1));
     return free_twice(block);
@@ -209,6 +219,7 @@ int main(int argc, char **argv) {
     CHOICE(free_static);
     CHOICE(realloc_static);
     CHOICE(free_small_twice);
+    CHOICE(free_survivor_twice);
     CHOICE(free_large_twice);
     CHOICE(free_huge_twice);
     CHOICE(free_inside_large);

@@ -1,6 +1,5 @@
 //! `free`: one look-up and one test for a thread's own small block, and a cold path for all else.
 
-use super::backing::Backing;
 use super::bin::Bin;
 use super::block::Block;
 use super::classes::{CLASSES, MAX_SMALL, class_of};
@@ -115,6 +114,10 @@ unsafe fn free_elsewhere(address: usize, raw_tag: usize, pool_freed: PoolFreed) 
 /// The C ABI says that it cannot unwind, which lets the fast paths jump to it.
 #[inline(never)]
 unsafe extern "C" fn free_slowly(address: usize, raw_tag: usize) {
+    if Tag::is_fast(raw_tag ^ map::HAS_STRAYS) && Strays::at(address).is_some_and(|strays| !strays.has(address)) {
+        // SAFETY: but for that flag, the tag is the address of the bin for a small block that nothing holds.
+        return unsafe { free_own(&*ptr::with_exposed_provenance(raw_tag ^ map::HAS_STRAYS), address) };
+    }
     match (Tag::of_plain_block(raw_tag, address), ThreadHeap::current()) {
         // SAFETY: the tag says that it is a small block that nothing holds.
         (Some(tag), Some(heap)) => heap.free(unsafe { Block::at(address) }, tag),
@@ -156,21 +159,22 @@ unsafe fn free_small(span: &'static Span, address: usize) {
     if stray.is_some_and(|stray| stray.start != address) {
         text::misuse(address, "free of a pointer into the middle of a block");
     }
-    if let Some(block) = holds.and_then(|holds| stray.or_else(|| held_block(holds, span, address))) {
-        usage::count_freed_elsewhere(block.len());
-        pass_to_holder(span, block);
+    // SAFETY: the caller gave the block up. It is written only if nothing holds it.
+    let (block, owner) = (unsafe { Block::at(address) }, &tag.owner().backing);
+    owner.stray_inbox().refuse_repeat(block);
+    if let Some(held) = holds.and_then(|holds| stray.or_else(|| held_block(holds, span, address))) {
+        usage::count_freed_elsewhere(held.len());
+        pass_to_holder(span, held);
         // The holder lets blocks go through the inbox, where they would lie until this thread next allocates.
         if let Some(heap) = heap.filter(|&heap| ptr::eq(heap, tag.owner())) {
-            heap.free_inbox(if stray.is_some() { class_of(block.len()) } else { tag.class() });
+            heap.free_inbox(tag.class());
         }
         return;
     }
     if let Some(stray) = stray {
         usage::count_freed_elsewhere(stray.len());
-        return Backing::free_stray(stray);
+        return owner.free_stray(block);
     }
-    // SAFETY: the caller gave the block up, and nothing holds it.
-    let block = unsafe { Block::at(address) };
     match heap {
         Some(heap) => heap.free(block, tag),
         None if is_checked => checked::free_small(block, size),

@@ -3,7 +3,7 @@
 //! The holder calls these under its own lock, which comes before the store's.
 
 use super::block::Block;
-use super::classes::class_of;
+use super::inbox::Inbox;
 use super::tag::Tag;
 use super::{checked, heap_pool};
 use crate::os::{Extent, text};
@@ -101,30 +101,27 @@ fn reconsider_small(span: &Span, part: Extent, judge: &mut impl FnMut(Freed, Ext
         if holds.waiting.contains(index) && judge(Freed::SmallBlock, extent) != Verdict::Wait {
             holds.waiting.remove(index);
             holds.held.remove(index);
-            let_go += let_go_small(extent, tag);
+            let_go += let_go_small(extent, tag.inbox());
         }
     }
     let Some(strays) = Strays::at(part.start) else { return let_go };
     for stray in strays.waiting(span).filter(|stray| !stray.clip(part).is_empty()) {
         if judge(Freed::SmallBlock, stray) != Verdict::Wait {
             strays.flip_waiting(stray);
-            // It passes for a block of its old class until it comes back to its span.
-            let (owner, class) = (tag.owner(), class_of(stray.len()));
-            owner.backing.note_use(class);
-            let_go += let_go_small(stray, owner.tag(class));
+            let_go += let_go_small(stray, tag.owner().backing.stray_inbox());
         }
     }
     let_go
 }
 
-fn let_go_small(extent: Extent, tag: Tag) -> usize {
+fn let_go_small(extent: Extent, inbox: &Inbox) -> usize {
     // SAFETY: the program freed the block, and the holder has let it go.
     let block = unsafe { Block::at(extent.start) };
     if checked::is_on() {
         checked::mark_freed(block);
     }
     // Through the inbox, as this may be any thread, and the store is locked.
-    tag.inbox().push(block, block, 1);
+    inbox.push(block, block, 1);
     extent.len()
 }
 

@@ -6,7 +6,6 @@
 
 use super::backing::{Backing, Eviction};
 use super::checked;
-use super::classes::SHORT_CLASSES;
 use super::heap_pool;
 use super::span_cache;
 use super::span_lists::Refill;
@@ -85,9 +84,7 @@ pub fn before_growth(own: &ThreadHeap, request: &Request, tag: Option<Tag>) -> O
         numa::survey();
         own.sweep();
         heap_pool::flush_idle();
-        // One short class takes another's spans as they are, and would only have to fault their pages in again.
-        let is_for_short_class = tag.is_some_and(|tag| tag.class() < SHORT_CLASSES);
-        if own.backing.mark_stale_classes(if is_for_short_class { SHORT_CLASSES } else { 0 }) {
+        if own.backing.mark_stale_classes() {
             own.lookout.restart();
             decay::hasten();
         }

@@ -126,7 +126,8 @@ unsafe fn copy_pages(old: *mut u8, length: usize, size: usize, alignment: usize)
     };
     if !new.is_null() {
         // SAFETY: the caller's promise.
-        unsafe { zeros::copy(source, new.addr(), dirty) };
+        let copied = unsafe { zeros::copy(source, new.addr(), dirty) };
+        map::span_at(source.start).inspect(|old| recycle::note_copy(old, length, copied));
     }
     new
 }

@@ -38,7 +38,7 @@ impl Tag {
         Tag(ptr::NonNull::from(bin).addr())
     }
 
-    /// `None` unless the map's entry for a block, which is no pool's, says that it is of this class, and not held.
+    /// The tag in a block's entry of the map, which is no pool's. `None` if the block may be held, or is a stray.
     #[inline(always)]
     pub fn of_plain_block(raw: usize, address: usize) -> Option<Tag> {
         let is_no_stray = || raw & map::HAS_HOLDS == 0 && Strays::at(address).is_some_and(|all| !all.has(address));

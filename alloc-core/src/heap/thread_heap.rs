@@ -111,7 +111,7 @@ impl ThreadHeap {
     /// Allocates a block, whether or not its bin has one.
     #[inline]
     pub fn refill_and_pop(&self, class: usize) -> Option<Refill> {
-        let (bin, tag) = (&self.bins.by_class[class], self.tag(class));
+        let bin = &self.bins.by_class[class];
         if let Some(first) = bin.pop() {
             return Some(Refill { first, is_zeroed: false });
         }
@@ -124,6 +124,13 @@ impl ThreadHeap {
         {
             return Some(Refill { first, is_zeroed: false });
         }
+        self.refill(class)
+    }
+
+    /// The same for an empty bin.
+    #[inline]
+    fn refill(&self, class: usize) -> Option<Refill> {
+        let (bin, tag) = (&self.bins.by_class[class], self.tag(class));
         bin.was_refilled.set(true);
         let wanted = usize::from((bin.limit.get() / 2).max(CLASSES[class].blocks_in_page));
         let longest_chain = if class < SHORT_CLASSES { 8 * wanted } else { 4 * usize::from(bin.limit.get()) };
@@ -217,7 +224,7 @@ impl ThreadHeap {
     fn borrow(&self, class: usize) -> Option<Refill> {
         let bin = &self.bins.by_class[class];
         let lender = self.backing.find_lender(class, bin.limit.get() > u16::from(self.links.is_early()))?;
-        self.refill_and_pop(lender)
+        self.bins.by_class[lender].pop().map(|first| Refill { first, is_zeroed: false }).or_else(|| self.refill(lender))
     }
 
     fn begin_span(&self, taken: Taken, class: usize) -> Refill {

@@ -42,11 +42,12 @@ pub unsafe fn clear(range: Extent) -> usize {
     }
 }
 
-/// Copies a range of whole lines to `target`, which is zeros outside `dirty`.
+/// Copies a range of whole lines to `target`, which is zeros outside `dirty`. Returns the bytes that were not zeros.
 ///
 /// # Safety
 /// Both lie in blocks that the caller has, and start on a line.
-pub unsafe fn copy(source: Extent, target: usize, dirty: Extent) {
+pub unsafe fn copy(source: Extent, target: usize, dirty: Extent) -> usize {
+    let mut copied = 0;
     // SAFETY: the caller's promise.
     unsafe {
         for (run, is_zero) in runs(source) {
@@ -59,7 +60,9 @@ pub unsafe fn copy(source: Extent, target: usize, dirty: Extent) {
                     pages::populate(place);
                 }
                 run.as_ptr().copy_to_nonoverlapping(place.as_ptr(), run.len());
+                copied += run.len();
             }
         }
     }
+    copied
 }

@@ -6,7 +6,7 @@
 //! this makes resident has been paid for.
 //!
 //! Many an old program takes for granted that its first large blocks are zeros, as they are under any malloc. So there are
-//! no canaries before a large block has been freed, from when on a new one may have old data anyway.
+//! no canaries before the store has had a large block back. From then on a new one may have old data anyway.
 
 use super::{Span, huge_pages, map};
 use crate::os::pages::HUGE_PAGE;
@@ -19,6 +19,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 pub(super) enum Sign {
     /// An audit has found only zeros in a huge page that the program had touched.
     TouchedZeros,
+    /// The store has taken a large block back.
     LargeFree,
 }
 

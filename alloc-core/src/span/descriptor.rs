@@ -85,7 +85,9 @@ pub struct History {
 }
 
 /// The atomics change under the store's lock, or in the one thread that has the span. They are
-/// relaxed: whoever reads without the lock has a block in the span, which orders the accesses.
+/// relaxed: whoever reads without the lock has a block in the span, which orders the accesses. But a small span with no
+/// hold table may change its layout under that block, as [`Strays`] explains. Without its heap's lock, only
+/// [`block_at`](Self::block_at) is right then.
 #[derive(Default)]
 #[repr(C)]
 pub struct Span {
@@ -254,7 +256,7 @@ impl Span {
         }
     }
 
-    /// The block at an address in the span; `None` in the slack around small blocks. A large block's slack counts as its.
+    /// The block at an address in the span; `None` in the unused slack around small blocks. A large block's slack counts as its.
     #[inline]
     pub fn block_at(&self, address: usize) -> Option<Extent> {
         if self.block_size() == 0 {

@@ -4,7 +4,7 @@
 //! shows, and blocks are handed out again in address order, however they came back.
 
 use super::MAX_BLOCKS;
-use crate::os::set_bits_in;
+use crate::os::{set_bits, set_bits_in};
 use core::cell::Cell;
 
 /// Under the lock of the span's thread heap.
@@ -28,7 +28,7 @@ impl FreeBitmap {
     }
 
     pub fn count(&self) -> usize {
-        self.words.iter().map(|word| word.get().count_ones() as usize).sum()
+        set_bits(self.summary.get()).map(|index| self.words[index].get().count_ones() as usize).sum()
     }
 
     /// False if the block was free already.
@@ -62,8 +62,10 @@ impl FreeBitmap {
 
     /// Moves all of another's blocks here.
     pub fn absorb(&self, other: &Self) {
-        self.summary.set(self.summary.get() | other.summary.take());
-        self.words.iter().zip(&other.words).for_each(|(word, more)| word.set(word.get() | more.take()));
+        self.summary.set(self.summary.get() | other.summary.get());
+        for index in set_bits(other.summary.take()) {
+            self.words[index].set(self.words[index].get() | other.words[index].take());
+        }
     }
 
     /// Makes it the blocks under `count` that the other lacks.
@@ -73,6 +75,11 @@ impl FreeBitmap {
             word.set(!lacking.get() & !u64::MAX.unbounded_shl(count.saturating_sub(index * 64) as u32));
             self.summary.set(self.summary.get() | u64::from(word.get() != 0) << index);
         }
+    }
+
+    /// Lowest first.
+    pub fn blocks(&self) -> impl Iterator<Item = usize> {
+        set_bits_in(self.words.iter().map(Cell::get))
     }
 
     /// The blocks under `count` that are not free, lowest first.

@@ -52,7 +52,7 @@ impl BlockSet {
 
 #[derive(Default)]
 pub struct HoldTable {
-    /// Blocks whose `free` goes to the holder.
+    /// Blocks whose `free` goes to the holder. That of every stray does too.
     pub held: BlockSet,
     /// Blocks that were freed, and that the holder has not let go. They are also in `held`.
     pub waiting: BlockSet,

@@ -4,14 +4,14 @@
 //! to find them; a sparse next owner holds them for nothing; and they lie on the NUMA nodes that their last owner chose.
 
 use super::descriptor::Leftovers;
-use super::{HUGE, Span, canaries, policy, store, take};
+use super::{HUGE, Span, State, canaries, policy, store, take};
 use crate::os::numa::{self, Node};
 use crate::os::touched::Contents;
 use crate::os::{Isolated, MIB, settings, touched};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-/// A shorter block is always kept. Threads do not share out such an array, and it is soon cleared.
+/// A shorter block is kept without a look at its pages. Threads do not share out such an array, and it is soon cleared.
 pub const ALWAYS_KEPT_BELOW: usize = MIB;
 
 /// Relaxed: these only steer a choice between two right answers.
@@ -55,7 +55,15 @@ pub fn examine(span: &Span) {
     }
 }
 
-/// The same for what `realloc` has cut off a block, which tells nothing about the program's habits.
+/// For a block that `realloc` is about to free, having found `copied` of its first `length` bytes written. Each move of
+/// a sparse block would else leave its few pages to another that has no use for them.
+pub fn note_copy(span: &Span, length: usize, copied: usize) {
+    if length >= ALWAYS_KEPT_BELOW / 4 && copied <= length / 4 && span.state() == State::Large && !span.is_held() {
+        span.update_history(|history| history.goes_back = true);
+    }
+}
+
+/// As [`examine`], for what `realloc` has cut off a block, which tells nothing about the program's habits.
 pub fn examine_tail(tail: &Span) {
     if tail.history.get().has_canaries {
         canaries::forget(tail.extent());
@@ -70,7 +78,7 @@ fn examine_closely(span: &Span) {
     let history = span.history.get();
     // Registering has touched a held block's pages, and will touch them again.
     let is_wasted = || !span.is_held() && ((span.len() >= HUGE && !may_keep_huge(span)) || is_sparse(span));
-    let goes_back = note_length(span.len()) || is_wasted();
+    let goes_back = note_length(span.len()) || history.goes_back || is_wasted();
     span.update_history(|history| history.goes_back = goes_back);
     match history.was_huge {
         true if goes_back && span.len() >= HUGE && !span.is_held() => span.leftovers.set(Leftovers::Anything),

@@ -96,7 +96,7 @@ pub struct Taken {
     pub span: &'static Span,
     /// Outside this range it is all zeros.
     pub dirty: Extent,
-    /// The longest untouched part that does not reach its end.
+    /// The longest untouched part, but for one at the end, whose huge pages may reach beyond the span.
     pub(super) hole: Extent,
     /// How much free memory has become resident with it, as the rest of a huge page.
     pub bytes_ahead: usize,

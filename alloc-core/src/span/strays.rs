@@ -31,22 +31,36 @@ impl Units {
         self.0[unit / 64].load(Relaxed) >> (unit % 64) & 1 != 0
     }
 
-    /// The words that have a range's bits, each with the mask of those.
-    fn words(&self, range: Extent) -> impl Iterator<Item = (&AtomicU64, u64)> {
-        let (first, last) = (range.start % SLICE / UNIT, (range.end - 1) % SLICE / UNIT);
-        (first / 64..last / 64 + 1).map(move |index| {
-            let (below, above) = (first.saturating_sub(index * 64), (index * 64 + 63).saturating_sub(last));
-            (&self.0[index], u64::MAX << below & u64::MAX >> above)
-        })
+    /// The offsets in the slice of a range's lowest and highest unit that has its bit.
+    fn lowest(&self, range: Extent) -> Option<usize> {
+        let found = self.bits(range).find(|&(_, bits)| bits != 0);
+        found.map(|(index, bits)| (index * 64 + bits.trailing_zeros() as usize) * UNIT)
+    }
+
+    fn highest(&self, range: Extent) -> Option<usize> {
+        self.bits(range).rfind(|&(_, bits)| bits != 0).map(|(index, bits)| (index * 64 + bits.ilog2() as usize) * UNIT)
+    }
+
+    fn bits(&self, range: Extent) -> impl DoubleEndedIterator<Item = (usize, u64)> {
+        masks(range).map(|(index, mask)| (index, self.0[index].load(Relaxed) & mask))
     }
 
     fn flip(&self, range: Extent) {
-        self.words(range).for_each(|(word, mask)| word.store(word.load(Relaxed) ^ mask, Relaxed));
+        masks(range).for_each(|(index, mask)| self.0[index].store(self.0[index].load(Relaxed) ^ mask, Relaxed));
     }
 
     fn offsets(&self) -> impl Iterator<Item = usize> {
         set_bits_in(self.0.iter().map(|word| word.load(Relaxed))).map(|unit| unit * UNIT)
     }
+}
+
+/// The number of each word of [`Units`] that has some of a range's bits, and the mask of those.
+fn masks(range: Extent) -> impl DoubleEndedIterator<Item = (usize, u64)> {
+    let (first, last) = (range.start % SLICE / UNIT, (range.end - 1) % SLICE / UNIT);
+    (first / 64..last / 64 + 1).map(move |index| {
+        let (below, above) = (first.saturating_sub(index * 64), (index * 64 + 63).saturating_sub(last));
+        (index, u64::MAX << below & u64::MAX >> above)
+    })
 }
 
 /// The strays of one span, which is one slice long. They change under the lock of its thread heap.
@@ -102,14 +116,14 @@ impl Strays {
     fn find_ends(&self, address: usize) -> Option<Extent> {
         // Acquire: this pairs with `insert`.
         fence(Acquire);
-        let (unit, slice) = (address / UNIT * UNIT, Extent::at(address, 1).round_out(SLICE));
-        let start = (slice.start..=unit).rev().step_by(UNIT).find(|&unit| self.firsts.has(unit))?;
-        let last = (unit..slice.end).step_by(UNIT).find(|&unit| self.lasts.has(unit))?;
-        Some(Extent { start, end: last + UNIT })
+        let slice = Extent::at(address, 1).round_out(SLICE);
+        let first = self.firsts.highest(Extent { end: address + 1, ..slice })?;
+        let last = self.lasts.lowest(Extent { start: address, ..slice })?;
+        Some(Extent { start: slice.start + first, end: slice.start + last + UNIT })
     }
 
     pub fn overlap(&self, range: Extent) -> bool {
-        self.all.words(range).any(|(word, mask)| word.load(Relaxed) & mask != 0)
+        self.all.lowest(range).is_some()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -157,6 +157,14 @@ CASE(an_array_that_is_shrunk_to_fit_keeps_little_more) {
     }
 }
 
+CASE(sparse_blocks_that_realloc_moves_leave_no_pages_behind) {
+    char *arrays[16] = {0};
+    size_t before = resident(), touched = 0;
+    for (size_t size = 64; size <= 30 * MIB; size += size / 2)
+        for (size_t i = 0; i < COUNT(arrays); i++, touched++) (arrays[i] = realloc(arrays[i], size))[size - 1] = 1;
+    EXPECT_THAT(resident(), <, before + 32 * MIB + 4 * touched * page_size());
+}
+
 static char *grown_to(size_t size) {
     char *block = NULL;
     for (size_t length = 16 * KIB; length <= size; length *= 2) block = realloc(block, length);

@@ -4,7 +4,10 @@
 
 #include <malloc.h>
 #include <pthread.h>
+#include <rdmalloc.h>
 #include <stdatomic.h>
+
+#pragma weak rdmalloc_query
 
 static struct turn turn;
 
@@ -72,6 +75,28 @@ CASE(nothing_is_left_once_survivors_have_gone) {
         EXPECT_EQ(mallinfo2().uordblks, in_use);
         EXPECT_THAT(resident(), <, before + MIB + 16 * page_size());
     }
+}
+
+/* The second size leaves slack at the end of a span, and the survivors lie there. */
+CASE(nothing_is_left_of_survivors_that_saw_two_turns) {
+    static void *survivors[64];
+    size_t before = resident(), count = 0;
+    for (void *block = chain_of(16, 2 * MIB), *next; block; block = next) {
+        next = *(void **)block;
+        if (slice_of(block) == slice_of((char *)block + 16))
+            free(block);
+        else
+            survivors[count++] = block;
+    }
+    free_chain(chain_of(1536, 8 * MIB));
+    free_chain(chain_of(64, 16 * MIB));
+    while (count--) free(survivors[count]);
+    malloc_trim(0);
+    for (size_t i = 0; survivors[i]; i++) {
+        rdmalloc_span_info span = {.size = sizeof span};
+        EXPECT(rdmalloc_query(survivors[i], &span) || span.state != RDMALLOC_SPAN_SMALL);
+    }
+    EXPECT_THAT(resident(), <, before + MIB + 16 * page_size());
 }
 
 CASE(new_blocks_among_survivors_are_aligned_and_calloc_clears_them) {

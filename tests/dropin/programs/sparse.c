@@ -106,6 +106,15 @@ static void calloc_after_untouched(void) {
     for (int i = 0; i < 100; i++) free(malloc(9 * MIB)), scatter(9 * MIB, 1);
 }
 
+/* Many spans have too many survivors to be of use to the next size. */
+static void phases_with_many_survivors(void) {
+    for (size_t size = 32; size <= 256; size += 32)
+        for (void *list = fill(size, 24 * MIB), *next; list; list = next) {
+            next = *(void **)list;
+            if (next_random(&state) % 10) free(list);
+        }
+}
+
 static void just_over_a_round_size(void) {
     for (size_t size = 64 * KIB; size <= 512 * KIB; size *= 2) fill(size + 16, 32 * MIB);
 }
@@ -116,10 +125,19 @@ static const struct {
     const char *name;
     void (*run)(void);
 } shapes[] = {
-    SHAPE(oversized_table),    SHAPE(sparse_after_dense),     SHAPE(sparse_between_dense),
-    SHAPE(touched_late),       SHAPE(buffers_used_in_part),   SHAPE(grown_and_left_empty),
-    SHAPE(idle_threads),       SHAPE(just_over_a_round_size), SHAPE(idle_threads_after_dense),
-    SHAPE(dense_after_sparse), SHAPE(sparse_after_zeros),     SHAPE(calloc_after_untouched),
+    SHAPE(oversized_table),
+    SHAPE(sparse_after_dense),
+    SHAPE(sparse_between_dense),
+    SHAPE(touched_late),
+    SHAPE(buffers_used_in_part),
+    SHAPE(grown_and_left_empty),
+    SHAPE(idle_threads),
+    SHAPE(just_over_a_round_size),
+    SHAPE(idle_threads_after_dense),
+    SHAPE(dense_after_sparse),
+    SHAPE(sparse_after_zeros),
+    SHAPE(calloc_after_untouched),
+    SHAPE(phases_with_many_survivors),
 };
 
 int main(int argc, char **argv) {

@@ -27,10 +27,9 @@ use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 struct Spans {
     /// How often a thread that is not the heap's own has taken the lock.
     visits: u64,
-    /// Free blocks that have proved to be strays. Whoever adds one takes the chain before it unlocks.
-    strays: Option<Block>,
-    /// Where the next search for a class with spans to spare begins.
+    /// Where the next search for a class with spans to spare begins, and how many of those it may reject.
     first_donor: usize,
+    looks: usize,
     lists: SpanLists,
     cache: SpanCache,
 }
@@ -39,8 +38,11 @@ impl Ranked for Spans {
     const RANK: Rank = Rank::ThreadHeap;
 }
 
-#[repr(align(128))]
-struct Inboxes([Inbox; CLASS_COUNT]);
+#[repr(C, align(128))]
+struct Inboxes {
+    strays: Inbox,
+    by_class: [Inbox; CLASS_COUNT],
+}
 
 /// All zeros is the backing of a new heap. The atomics are relaxed: each only spares a look under the lock.
 #[repr(C)]
@@ -73,7 +75,7 @@ pub enum Eviction {
 impl Backing {
     #[inline]
     pub fn inbox(&self, class: usize) -> &Inbox {
-        &self.inboxes.0[class]
+        &self.inboxes.by_class[class]
     }
 
     pub fn classes_in_use(&self) -> impl Iterator<Item = usize> {
@@ -84,7 +86,7 @@ impl Backing {
         self.classes_in_use[class / 64].load(Relaxed) >> (class % 64) & 1 != 0
     }
 
-    pub fn note_use(&self, class: usize) {
+    fn note_use(&self, class: usize) {
         if !self.uses(class) {
             self.classes_in_use[class / 64].fetch_or(1 << (class % 64), Relaxed);
         }
@@ -128,6 +130,7 @@ impl Backing {
 
     fn begin(&self, mut spans: Guard<'_, Spans>, span: &'static Span, tag: Tag) -> Refill {
         self.note_use(tag.class());
+        spans.earn_looks();
         spans.lists.add_empty(span, tag);
         spans.lists.take_blocks(tag.class(), 1).expect("the class has an empty span")
     }
@@ -229,13 +232,18 @@ impl Backing {
         }
     }
 
+    /// Does what could not be done under the lock.
     #[inline]
-    fn unlock(&self, mut spans: Guard<'_, Spans>) -> Option<bool> {
-        let (bytes, strays) = (spans.cache.is_over_grant().then(|| spans.cache.bytes()), spans.strays.take());
+    fn unlock(&self, spans: Guard<'_, Spans>) -> Option<bool> {
+        let is_granted = self.unlock_within_grant(spans);
+        self.return_strays();
+        is_granted
+    }
+
+    #[inline]
+    fn unlock_within_grant(&self, spans: Guard<'_, Spans>) -> Option<bool> {
+        let bytes = spans.cache.is_over_grant().then(|| spans.cache.bytes());
         drop(spans);
-        if let Some(first) = strays {
-            Self::free_strays(first);
-        }
         bytes.map(|bytes| self.fit_to_grant(bytes))
     }
 
@@ -254,6 +262,7 @@ impl Backing {
     /// Empties the inboxes, and gives cached spans to the store. True if the cache has shrunk. `tag` names the heap's bin
     /// for a class. No lock may be held.
     pub fn visit(&self, eviction: Eviction, policy: &Policy, tag: impl Fn(usize) -> Tag) -> bool {
+        self.return_strays();
         let has_mail = || self.classes_in_use().any(|class| !self.inbox(class).is_empty());
         if self.is_lost() || !(self.has_grant() || has_mail() || !self.shelf.is_empty()) {
             return false;
@@ -341,7 +350,7 @@ impl Spans {
             let is_stray = |block: Block| strays.is_some_and(|strays| strays.has(block.address()));
             if is_stray(block) {
                 chain = block.next();
-                block.set_next(self.strays.replace(block));
+                tag.owner().backing.stray_inbox().push(block, block, 1);
             } else if owner == tag {
                 let span = map::span_at(block.address()).expect("a slice has its span before its tag");
                 chain = self.lists.return_blocks(tag.class(), span, block, is_stray);

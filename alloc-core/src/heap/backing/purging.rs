@@ -9,17 +9,15 @@ use core::sync::atomic::Ordering::Relaxed;
 
 impl Backing {
     /// For a heap that is growing. If its spans have far more free than they are worth, it marks the classes that have
-    /// that, and says so. Those below `first_class` are left alone.
-    pub fn mark_stale_classes(&self, first_class: usize) -> bool {
+    /// that, and says so.
+    pub fn mark_stale_classes(&self) -> bool {
         const ALWAYS_TOLERATED: usize = 8 * MIB;
         let spans = self.spans.lock();
         let free_bytes = |class: usize| spans.lists.stock(class).free_bytes(class);
         let span_bytes = |class: usize| spans.lists.stock(class).bytes();
         // Short blocks leave whole pages free only when few of them are in use.
         let tolerated = |class: usize| span_bytes(class) / 4 * if class < SHORT_CLASSES { 3 } else { 2 };
-        let is_stale = |&class: &usize| {
-            class >= first_class && free_bytes(class) > tolerated(class) && spans.lists.may_gain_by_purge(class)
-        };
+        let is_stale = |&class: &usize| free_bytes(class) > tolerated(class) && spans.lists.may_gain_by_purge(class);
         let stale: usize = self.classes_in_use().filter(is_stale).map(free_bytes).sum();
         let in_use: usize = self.classes_in_use().map(|class| spans.lists.stock(class).used_bytes(class)).sum();
         let is_too_much = stale > ALWAYS_TOLERATED + in_use / 2;
