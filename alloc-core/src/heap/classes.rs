@@ -38,7 +38,7 @@ pub struct Class {
     pub max_bin_limit: u16,
     /// The most blocks that go to another thread at once.
     pub batch: u16,
-    /// How many are a moderate amount to lie unused.
+    /// How many blocks may lie unused without being missed. The limits of inboxes and of unpaid bins follow from it.
     pub spare_blocks: u16,
     /// How many blocks fill a page; at least one.
     pub blocks_in_page: u16,

@@ -128,7 +128,10 @@ impl Word {
                 let value;
                 // SAFETY: the word lies in this thread's storage.
                 unsafe {
-                    asm!("mov {}, fs:[{} + {}]", lateout(reg) value, in(reg) at, const DISPLACEMENT, options(pure, readonly, nostack, preserves_flags))
+                    asm!(
+                        "mov {}, fs:[{} + {}]", lateout(reg) value, in(reg) at, const DISPLACEMENT,
+                        options(pure, readonly, nostack, preserves_flags),
+                    )
                 };
                 value
             }

@@ -256,7 +256,8 @@ impl Span {
         }
     }
 
-    /// The block at an address in the span; `None` in the unused slack around small blocks. A large block's slack counts as its.
+    /// The block at an address in the span; `None` in the unused slack around small blocks. A large block's slack
+    /// counts as its.
     #[inline]
     pub fn block_at(&self, address: usize) -> Option<Extent> {
         if self.block_size() == 0 {

@@ -31,7 +31,7 @@ impl Units {
         self.0[unit / 64].load(Relaxed) >> (unit % 64) & 1 != 0
     }
 
-    /// The offsets in the slice of a range's lowest and highest unit that has its bit.
+    /// The offset in the slice of a range's lowest unit that has its bit.
     fn lowest(&self, range: Extent) -> Option<usize> {
         let found = self.bits(range).find(|&(_, bits)| bits != 0);
         found.map(|(index, bits)| (index * 64 + bits.trailing_zeros() as usize) * UNIT)

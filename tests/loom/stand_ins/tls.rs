@@ -5,6 +5,7 @@ use core::cell::Cell;
 #[derive(Clone, Copy)]
 pub enum Word {
     Heap,
+    HeapForFree,
     Heapless,
     LeaseSlot,
     PoolCache,
@@ -17,9 +18,11 @@ pub enum Word {
 pub struct NoHeap([u8; 16 * super::KIB]);
 
 pub static NO_HEAP: NoHeap = NoHeap([0; _]);
+pub const NO_HEAP_FOR_FREE: usize = 1 << 61;
 
 loom::thread_local! {
-    static WORDS: [Cell<usize>; 7] = [core::ptr::from_ref(&NO_HEAP).expose_provenance(), 0, 0, 0, 0, 0, 0].map(Cell::new);
+    static WORDS: [Cell<usize>; 8] =
+        [core::ptr::from_ref(&NO_HEAP).expose_provenance(), NO_HEAP_FOR_FREE, 0, 0, 0, 0, 0, 0].map(Cell::new);
 }
 
 impl Word {

@@ -41,7 +41,7 @@ impl Backing {
         None
     }
 
-    /// Where strays that are free, and that nothing holds, wait to go back to their spans. It may be any heap's.
+    /// Where strays that are free, and that nothing holds, wait to go back to their spans, whichever heap has those.
     #[inline]
     pub fn stray_inbox(&self) -> &Inbox {
         &self.inboxes.strays
