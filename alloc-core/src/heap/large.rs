@@ -133,11 +133,7 @@ fn take_from_store(heap: Option<&ThreadHeap>, fit: Fit, outlook: Outlook) -> Opt
         length,
         alignment: alignment.max(SLICE),
         // A block that grows would else be copied from one tight gap to the next.
-        room: if outlook == Outlook::Growing && length <= span_cache::MAX_LENGTH {
-            (length / 4).next_multiple_of(SLICE)
-        } else {
-            0
-        },
+        room: if outlook == Outlook::Growing && length <= span_cache::MAX_LENGTH { length } else { 0 },
         purpose: Purpose::Large,
         node: numa::observe(),
         placement: if recycle::arrives_unplaced(length) { Placement::Unplaced } else { Placement::Local },
