@@ -63,6 +63,9 @@ pub(super) fn step_for_large(size: usize, alignment: usize) -> usize {
 #[inline]
 pub(super) fn offset_in(span: &Span, step: usize, spare: usize) -> usize {
     const IS_CHOSEN: u8 = 0x80;
+    /// The golden section of a page's lines, which spreads any number of arrays over the whole page. On neighbouring lines
+    /// a loop's streams would all cross into their next pages at about the same time.
+    const STRIDE: usize = 39;
     if step == PAGE {
         return 0;
     }
@@ -70,7 +73,7 @@ pub(super) fn offset_in(span: &Span, step: usize, spare: usize) -> usize {
     if colour.load(Relaxed) == 0 {
         // Each lap starts one colour further on, so that every second or fourth array gets all of them too.
         let given = COLOURS_GIVEN.fetch_add(1, Relaxed);
-        colour.store((given + given / (PAGE / LINE)) as u8 | IS_CHOSEN, Relaxed);
+        colour.store((given.wrapping_mul(STRIDE) + given / (PAGE / LINE)) as u8 | IS_CHOSEN, Relaxed);
     }
     let (colour, pages) = (usize::from(colour.load(Relaxed)), SLICE / PAGE);
     colour * step % PAGE + colour % pages * (spare / PAGE + 1).min(pages) / pages * PAGE
